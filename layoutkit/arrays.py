@@ -1,0 +1,108 @@
+"""Taking arrays in as they really come: any strides, DLPack, lists and raw buffers."""
+
+import reprlib
+from functools import lru_cache
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutkit import tags
+from layoutkit.dtypes import as_dtype
+from layoutkit.errors import LayoutError
+from layoutkit.layout import Layout, Shape
+from layoutkit.placement import Placement, strided
+
+
+def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    """The value as a NumPy array, without a copy where it is one or speaks DLPack. Lists take the `dtype`."""
+    if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask") and np.any(value.mask):
+            raise TypeError("a masked array would lose its mask; pass its .filled(value)")
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(
+                f"cannot take this {type(value).__name__} through DLPack ({error}); "
+                "it must be on the CPU, need no gradient, and have a dtype that NumPy has"
+            ) from error
+    if isinstance(value, str | dict | set) or value is None:
+        raise TypeError(f"expected a tensor, an array or a list of numbers, not {reprlib.repr(value)}")
+    return np.asarray(value, dtype if isinstance(value, list | tuple | int | float) else None)
+
+
+@lru_cache(4096)
+def placement_of(shape: Shape, strides: tuple[int, ...], dtype: np.dtype[Any]) -> Placement | None:
+    """The placement of an array, or `None` if it is byte-swapped or its strides are not whole elements."""
+    if as_dtype(dtype) != dtype or any(step % dtype.itemsize for n, step in zip(shape, strides, strict=True) if n > 1):
+        return None
+    return strided(shape, [step // dtype.itemsize for step in strides], dtype)
+
+
+def raw_array(raw: Any, dtype: Any) -> NDArray[Any]:
+    """Raw memory as an array of this dtype. An array of bytes may be read as any dtype, but no other may."""
+    is_array = isinstance(raw, np.ndarray) or hasattr(raw, "__dlpack__")
+    if not is_array and isinstance(raw, list | tuple):
+        return np.array(raw, dtype and as_dtype(dtype))
+    array = as_array(raw) if is_array else np.asarray(memoryview(raw))
+    if dtype is None:
+        if not is_array and array.itemsize == 1:
+            raise TypeError("bytes need a dtype, such as dtype='float32'")
+        return array
+    wanted = as_dtype(dtype) if dtype == "bfloat16" else np.dtype(dtype)
+    if array.dtype == wanted:
+        return array
+    if array.itemsize != 1 and not (array.dtype.kind == "u" and array.itemsize == wanted.itemsize):
+        raise TypeError(f"the buffer holds {array.dtype}, not {wanted}; leave out dtype=, and convert with lk.reorder")
+    if array.itemsize == 1:
+        array = _contiguous(array).reshape(-1)
+        array = array[: array.size - array.size % wanted.itemsize]
+    return array.view(wanted)
+
+
+def layout_of_buffer(array: NDArray[Any], tag: str | Layout | None, shape: Any) -> Layout:
+    """The layout that a raw array is said to have, once its size and shape are known to agree with it."""
+    if shape is None:
+        shape = tag.shape if isinstance(tag, Layout) else _logical_shape(array.shape, tag)
+    layout = Layout(tag, shape)
+    if array.size < layout.size:
+        raise ValueError(f"the buffer has {array.size} elements, but {layout!r} needs {layout.size}, padding included")
+    # Merging neighbouring axes is harmless; any other shape says that the memory is in another order.
+    boundaries, allowed = ({1, *accumulate(sizes, mul)} for sizes in (array.shape, layout.physical_shape))
+    if array.ndim > 1 and layout.size and not boundaries <= allowed:
+        raise ValueError(
+            f"an array of shape {array.shape} contradicts {layout!r}, whose memory has shape "
+            f"{layout.physical_shape}; check the tag, or pass a flat array if the memory is really so"
+        )
+    return layout
+
+
+def physical_array(array: NDArray[Any], layout: Layout) -> NDArray[Any]:
+    """The raw array at the layout's physical shape, without a copy."""
+    if not layout.blocks and array.shape == layout.physical_shape:
+        return array  # any strides will do
+    return _contiguous(array).reshape(-1)[: layout.size].reshape(layout.physical_shape)
+
+
+def _contiguous(array: NDArray[Any]) -> NDArray[Any]:
+    if not array.flags.c_contiguous:
+        raise ValueError(f"the buffer is not contiguous (strides {array.strides}); pass np.ascontiguousarray of it")
+    return array
+
+
+def _logical_shape(physical: Shape, tag: str | None) -> Shape:
+    """The shape of a tensor whose whole buffer has this shape."""
+    if tag is None:
+        return physical
+    rank = len(physical) - tags.count_blocks(tag)
+    try:
+        format = tags.parse(tag, rank)
+    except LayoutError as error:
+        raise LayoutError(
+            f"cannot tell the shape from an array of shape {physical}, so pass shape= ({error})"
+        ) from None
+    return tuple(physical[format.order.index(axis)] * format.block_size(axis) for axis in range(rank))

@@ -1,0 +1,103 @@
+"""The one road from a public function to a backend: the plan cache, `out`, `req` and overlap, for every operation."""
+
+import reprlib
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from layoutkit import threads
+from layoutkit.dispatch import mode
+from layoutkit.dispatch.call import Call, S
+from layoutkit.dispatch.request import build_request
+from layoutkit.errors import LayoutError, Unsupported
+from layoutkit.placement import Placement
+from layoutkit.problems import Problem
+from layoutkit.problems.base import choice
+from layoutkit.storage import Storage
+
+CACHED_CALLS = 512  # several networks' worth; an evicted plan frees its handles and tables
+
+_current_mode = mode.current.get
+
+
+def run(
+    kind: type[Problem],
+    options: tuple[Any, ...],
+    inputs: Sequence[Storage | None],
+    layout: object,
+    outs: Sequence[S | None],
+    req: object,
+    backend: str,
+    wrap: type[S],
+) -> list[S | None]:
+    """Run one operation. `outs` may stop short of the results; new results are of class `wrap`."""
+    places = tuple([None if x is None else x.placement for x in inputs])
+    out_places = tuple([None if out is None else out.placement for out in outs]) if outs else ()
+    policy = _current_mode().policy
+    try:
+        call = _prepare(kind, options, places, layout, out_places, req, backend, policy)
+    except TypeError:  # a list or an array among the options, which cannot be a key; a real fault comes again
+        call = None
+    if call is None:
+        options, layout, req, backend = _freeze((options, layout, req, backend))
+        call = _prepare(kind, options, places, layout, out_places, req, backend, policy)
+    if outs:
+        outs = _checked_outs(call, outs)
+        if endangered := call.endangered(inputs, outs):
+            inputs = [call.snapshot(i, x) if x is not None and i in endangered else x for i, x in enumerate(inputs)]
+            return run(kind, options, inputs, layout, outs, req, backend, wrap)
+    return call(inputs, outs, wrap)
+
+
+@lru_cache(CACHED_CALLS)
+def _prepare(
+    kind: type[Problem],
+    options: tuple[Any, ...],
+    inputs: tuple[Placement | None, ...],
+    layout: object,
+    outs: tuple[Placement | None, ...],
+    req: object,
+    backend: str,
+    policy: mode.Policy,
+) -> Call:
+    try:
+        if choice("backend", backend, mode.BACKENDS) == "auto":
+            backend = choice(mode.VARIABLE, policy.backend, mode.BACKENDS)
+        request = build_request(kind, options, inputs, layout, outs, req, policy.direct)
+        return Call(request, backend, policy.traced)
+    except (ValueError, TypeError, MemoryError, Unsupported) as error:
+        if type(error) in (ValueError, TypeError, MemoryError, Unsupported, LayoutError):
+            error.args = (f"{kind.name}: {error}",)
+        raise
+
+
+clear_plans = _prepare.cache_clear
+threads.listeners.append(clear_plans)
+
+
+def _freeze(value: Any) -> Any:
+    """The value with every sequence in it as a tuple. Anything else unhashable becomes text, for the error."""
+    if isinstance(value, np.ndarray) or (hasattr(value, "__array__") and not isinstance(value, np.generic)):
+        value = value if isinstance(value, type) else np.asarray(value).tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple([_freeze(item) for item in value])
+    return value if isinstance(value, Hashable) else reprlib.repr(value)
+
+
+def _checked_outs(call: Call, outs: Sequence[S | None]) -> Sequence[S | None]:
+    """An entry for each result, once it is certain that each can be written."""
+    problem, deliveries = call.request.problem, call.deliveries
+    for position, out in enumerate(outs):
+        if out is not None and not out.writable and deliveries[position]:
+            raise ValueError(f"{problem.name}: out is read-only; pass a writable tensor, such as its .copy()")
+    if len(deliveries) == 1:
+        return outs
+    written = [(position, out) for position, out in enumerate(outs) if out is not None and deliveries[position]]
+    for (first, one), (second, other) in combinations(written, 2):
+        if one.shares_elements(other):
+            names = f"{problem.results[first].name} and {problem.results[second].name}"
+            raise ValueError(f"{problem.name}: the outs for {names} share memory; give each result its own")
+    return [*outs, *[None] * (len(deliveries) - len(outs))]

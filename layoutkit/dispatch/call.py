@@ -1,0 +1,125 @@
+"""A prepared call: a plan, with the copies that bring the operands to it and the results back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from layoutkit.dispatch.backends import Choice, announced, choose, step_of
+from layoutkit.dispatch.staging import Copy, Stager, serves
+from layoutkit.memory import Block
+from layoutkit.placement import Placement
+from layoutkit.plan import Plan, Request, Target
+from layoutkit.problems import Problem
+from layoutkit.storage import Storage
+
+S = TypeVar("S", bound=Storage)
+
+
+class Delivery(NamedTuple):
+    """How one result reaches the caller."""
+
+    placement: Placement  # of a result that is allocated
+    copy: Copy | None = None  # from where the plan computes it; None if it is computed where it belongs
+    staged_bytes: int = 0
+
+
+class Call:
+    """Everything about a call that does not depend on addresses, so that repeating it costs little."""
+
+    def __init__(self, request: Request[Problem], backend: str, traced: bool) -> None:
+        problem = request.problem
+        # An empty result needs no work, so no backend ever sees one.
+        targets = tuple(target if target and target.placement.size else None for target in request.targets)
+        if any(targets):
+            choice = choose(backend, Request(problem, request.inputs, targets, request.threads, request.direct))
+        else:
+            idle = Plan(lambda *addresses: None, (None,) * len(request.inputs), (None,) * len(targets), "none")
+            choice = Choice(backend, idle, "there is nothing to compute")
+        plan = choice.plan
+        self.request, self.choice = request, choice
+        self.run = announced(plan.run, step_of(problem.name, choice)) if traced and any(targets) else plan.run
+        self.stager = Stager(choice, request.threads, traced)
+
+        self.stages = []
+        self.unstaged = []  # the inputs that the plan reads where they are
+        for position, (given, wanted) in enumerate(zip(request.inputs, plan.inputs, strict=True)):
+            if given is not None and wanted is not None:
+                if stage := self.stager.stage(problem.input_name(position), given, wanted, plan.packings.get(position)):
+                    self.stages.append((position, stage))
+                else:
+                    self.unstaged.append(position)
+        self.deliveries = [
+            target and self._delivery(position, target) for position, target in enumerate(request.targets)
+        ]
+        self._snapshots: dict[int, Copy] = {}
+
+    def _delivery(self, position: int, target: Target) -> Delivery:
+        plan, placement = self.choice.plan, target.placement
+        computed = plan.results[position]
+        if computed is None:
+            return Delivery(placement)
+        if target.free and computed.shape == placement.shape:
+            return Delivery(computed)
+        if serves(placement, computed) and target.add == (position in plan.adds):
+            return Delivery(placement)
+        assert computed.dense and position not in plan.adds
+        name, verb = self.request.problem.results[position].name, "added to" if target.add else "wanted as"
+        cause = f"{name} is computed as {computed.describe()}, but is {verb} {placement.describe()}"
+        return Delivery(placement, self.stager.copy(computed, placement, cause, target.add), computed.span[1])
+
+    def __call__(self, inputs: Sequence[Any], outs: Sequence[S | None], wrap: type[S]) -> list[S | None]:
+        """Run on these operands. `outs` is empty, or has an entry for each result; new results are of class `wrap`."""
+        addresses = [0 if x is None else x.address for x in inputs]
+        staged = []  # keeps the copies alive until the plan has run
+        for position, stage in self.stages:
+            block = stage.apply(inputs[position])
+            addresses[position] = block.address
+            staged.append(block)
+
+        results: list[S | None] = []
+        pending = []
+        for delivery in self.deliveries:
+            if delivery is None:
+                results.append(None)
+                addresses.append(0)
+                continue
+            placement, copy, staged_bytes = delivery
+            result = outs[len(results)] if outs else None
+            if result is None:
+                block = Block(placement.span[1])
+                result = wrap(placement, block.address, block)
+            results.append(result)
+            if copy is None:
+                addresses.append(result.address)
+            else:
+                block = Block(staged_bytes)
+                addresses.append(block.address)
+                pending.append((copy, block, result.address))
+
+        self.run(*addresses)
+        for copy, block, destination in pending:
+            copy(block.address, destination)
+        return results
+
+    def endangered(self, inputs: Sequence[Any], outs: Sequence[Storage | None]) -> list[int]:
+        """The inputs that the plan could overwrite before it has read them. Staged operands are never at risk."""
+        found = []
+        for index, out in enumerate(outs):
+            delivery = self.deliveries[index]
+            if out is not None and delivery is not None and delivery.copy is None:
+                for position in self.unstaged:
+                    x = inputs[position]
+                    if x.may_overlap(out) and not (index == 0 and self._runs_in_place(position, x, out)):
+                        found.append(position)
+        return found
+
+    def _runs_in_place(self, position: int, x: Storage, out: Storage) -> bool:
+        return position in self.choice.plan.in_place and x.address == out.address and x.placement.matches(out.placement)
+
+    def snapshot(self, position: int, x: Storage) -> Storage:
+        """A private copy of an endangered input."""
+        copy = Storage.allocate(x.placement.compact())
+        if position not in self._snapshots:
+            cause = f"{self.request.problem.input_name(position)} overlaps out"
+            self._snapshots[position] = self.stager.copy(x.placement, copy.placement, cause)
+        self._snapshots[position](x.address, copy.address)
+        return copy

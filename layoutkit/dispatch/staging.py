@@ -1,0 +1,97 @@
+"""The hidden copies between where an operand is and where a plan wants it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import NamedTuple
+
+from layoutkit import views
+from layoutkit.dispatch.backends import Choice, announced, plan_on, step_of
+from layoutkit.errors import Unsupported
+from layoutkit.memory import Block
+from layoutkit.placement import Placement, dense
+from layoutkit.plan import Packing, Request, Target
+from layoutkit.problems import Reorder
+from layoutkit.storage import Storage
+
+Copy = Callable[[int, int], None]  # (source address, destination address)
+
+
+class Stage(NamedTuple):
+    """A copy of one input into new memory."""
+
+    key: Hashable  # names the form among those that a constant keeps
+    nbytes: int
+    copy: Copy
+
+    def apply(self, source: Storage) -> Block:
+        forms = source.forms
+        if forms is not None and self.key in forms:
+            return forms[self.key]
+        block = Block(self.nbytes)
+        self.copy(source.address, block.address)
+        if forms is not None:
+            forms[self.key] = block  # only once it is whole, since other threads may look
+        return block
+
+
+class Stager(NamedTuple):
+    """Plans the copies around one backend's operation, with that backend's own reorder."""
+
+    choice: Choice
+    threads: int
+    traced: bool
+
+    def stage(self, name: str, given: Placement, wanted: Placement, packing: Packing | None) -> Stage | None:
+        """How to bring an input to the plan, or `None` if it serves as it is."""
+        stage = None
+        if not serves(given, wanted):
+            copy = self.copy(given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}")
+            stage = Stage(wanted.key, wanted.span[1], copy)
+        elif wanted.has_padding and self.choice.plan.reads_padding:
+            copy = self.copy(given, wanted, f"the padding of {name} is read, so it must be zero")
+            stage = Stage(wanted.key, wanted.span[1], copy)
+        if packing is None:
+            return stage
+        pack = packing.run
+        if self.traced:
+            step = step_of("reorder", self.choice, hidden=True)
+            reason = f"{name} is packed for the kernel; lk.constant would keep that form"
+            shape = "x".join(map(str, given.shape))
+            step = replace(step, inputs=(wanted.describe(),), outputs=("packed",), problem=shape, reason=reason)
+            pack = announced(pack, step)
+        return Stage(packing.key, packing.nbytes, pack if stage is None else _chain(stage.copy, stage.nbytes, pack))
+
+    def copy(self, source: Placement, destination: Placement, cause: str, add: bool = False) -> Copy:
+        """A copy in logical order between two placements of equal size."""
+        if not source.size:
+            return lambda source_address, destination_address: None
+        if reshaped := views.reshape(source, destination.shape):
+            return self._reorder(reshaped, Target(destination, add), cause)
+        reshaped = views.reshape(destination, source.shape)
+        if reshaped and reshaped.has_padding == destination.has_padding:
+            return self._reorder(source, Target(reshaped, add), cause)
+        plain = dense(None, source.shape, source.dtype)
+        return _chain(self.copy(source, plain, cause), plain.span[1], self.copy(plain, destination, cause, add))
+
+    def _reorder(self, source: Placement, target: Target, cause: str) -> Copy:
+        request = Request(Reorder(source.dtype, source.shape, source.dtype), (source,), (target,), self.threads)
+        try:
+            choice = Choice(self.choice.backend, plan_on(self.choice.backend, request), cause)
+        except Unsupported as refusal:
+            choice = Choice("numba", plan_on("numba", request), f"{cause}; Numba copies it, because {refusal}")
+        return announced(choice.plan.run, step_of("reorder", choice, hidden=True)) if self.traced else choice.plan.run
+
+
+def serves(given: Placement, wanted: Placement) -> bool:
+    """Whether memory placed as `given` is also placed as `wanted`, whose shape may differ."""
+    reshaped = views.reshape(given, wanted.shape)
+    return reshaped is not None and reshaped.matches(wanted) and given.has_padding == wanted.has_padding
+
+
+def _chain(first: Copy, nbytes: int, second: Copy) -> Copy:
+    def both(source: int, destination: int) -> None:
+        between = Block(nbytes)
+        first(source, between.address)
+        second(between.address, destination)
+
+    return both

@@ -1,0 +1,91 @@
+"""The one JIT policy: how a function is compiled, and how it is cached on disk."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+from numba import config, types
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import register_jitable
+
+# No fastmath, so NaN and infinity keep their meaning. Kernels allocate nothing and raise nothing.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a kernel call this function, which may have run-time loops. `unrolled` is cheaper where it has none."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def compiled(function: Callable[..., Any], *argument_types: types.Type) -> int:
+    """The address of the function as C code. Its arguments are integers and pointers, and it returns nothing.
+
+    It may be a closure over constants and functions. Make such closures once, in a cached factory.
+    """
+    return _compile(function, argument_types).address
+
+
+@cache
+def _compile(function: FunctionType, argument_types: tuple[types.Type, ...]) -> CFunc:
+    # All that shapes the code goes into its name. So each cache file is only ever written with one content, which
+    # makes it safe for many processes, and a change to any file of this package leaves nothing stale.
+    target = cpu_target.target_context.codegen().magic_tuple()
+    identity = repr((_sources_digest(), _describe(function), _describe(argument_types), target, config.OPT))
+    named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+    callback = CFunc(named, (argument_types, types.void), {}, dict(_OPTIONS))
+    with suppress(RuntimeError):  # no folder is writable
+        callback._cache = _Cache(named)
+    callback.compile()
+    return callback
+
+
+class _Cache(FunctionCache):
+    """Numba's cache, keyed by name alone, and never a cause of failure."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> str:
+        return self._py_func.__qualname__
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The base class first loads all of Numba's typing rules, which takes longer than the rest of start-up.
+        try:
+            return self._load_overload(signature, context)
+        except Exception:  # a damaged file is compiled again
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # such as a full disk
+            self._save_overload(signature, result)
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _describe(value: Any) -> object:
+    """A description that is the same in every process."""
+    if isinstance(value, FunctionType):
+        return value.__module__, value.__qualname__, [_describe(cell.cell_contents) for cell in value.__closure__ or ()]
+    if isinstance(value, tuple):
+        return [_describe(item) for item in value]
+    return _describe(value.key) if hasattr(value, "fields") and isinstance(value, types.Type) else value
+
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that another thread has half done
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -1,0 +1,164 @@
+"""Running a kernel: the calling convention and the threading policy, for every kernel.
+
+A kernel is `def kernel(share, geometry, *pointers)`. It does the jobs from `share.first` up to `share.last`. What a
+job computes must not depend on who else does which, so that any number of threads gives the same bits.
+"""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from llvmlite.binding import address_of_symbol
+from numba import types
+
+from layoutkit.kernels.compiler import compiled
+from layoutkit.kernels.records import Packed, pointer_type
+from layoutkit.kernels.simd import Pointer, PointerType, RecordType, address, call, local, unrolled
+from layoutkit.memory import Block
+
+MAX_POINTERS = 10
+CYCLES_PER_THREAD = 12_000  # waking a thread and waiting for it costs about half of this, so less work stays serial
+_SCRATCH_ALIGNMENT = 4096  # prefetchers run to the end of a page, so threads do not share one
+
+
+class Share(NamedTuple):
+    """One thread's part of the work."""
+
+    first: int
+    last: int
+    scratch: Pointer  # its own uninitialised memory, typed like the kernel's first pointer
+
+
+class _Frame(NamedTuple):
+    """What `_start` needs. The address of the scratch memory and the kernel's pointers follow it."""
+
+    kernel: int
+    geometry: int
+    jobs: int
+    parts: int
+    scratch_bytes: int
+    work: int
+    team: int = 1
+    parallel_for: int = 0
+    get_numba_threads: int = 0
+    set_numba_threads: int = 0
+
+
+_FRAME = RecordType("Frame", dict.fromkeys((*_Frame._fields, "scratch"), types.int64))
+_WORDS = PointerType(types.int64)
+
+
+def parts_for(cycles: float, threads: int) -> int:
+    """How many threads to give to work that would take one of them about this many cycles."""
+    return max(1, min(threads, int(cycles // CYCLES_PER_THREAD)))
+
+
+def launcher(
+    kernel: Callable[..., None],
+    geometry: Any,
+    dtypes: Sequence[Any],
+    *,
+    jobs: int,
+    cycles: float,
+    threads: int,
+    scratch_bytes: int = 0,
+) -> Callable[..., None]:
+    """A function that runs the kernel, without the GIL, on the addresses of pointers to these dtypes."""
+    assert len(dtypes) <= MAX_POINTERS
+    packed = Packed(geometry)
+    pointers = [pointer_type(np.dtype(dtype)) for dtype in dtypes]
+    entry = compiled(kernel, _share_type(pointers[0]), packed.kind, *pointers)
+    parts = max(1, min(jobs, parts_for(cycles, threads)))
+    scratch_bytes += -scratch_bytes % _SCRATCH_ALIGNMENT
+    start, work = _entry_points()
+    frame = _Frame(entry, packed.address, jobs, parts, scratch_bytes, work)
+    if parts > 1:
+        # The team keeps its size whatever the work, because OpenMP ends the threads that a smaller team leaves out.
+        start, pool = _thread_pool()
+        frame = _Frame(*frame[:6], min(threads, numba.config.NUMBA_NUM_THREADS), *pool)
+    layout = struct.Struct(f"{len(frame) + 1 + len(dtypes)}q{8 * (MAX_POINTERS - len(dtypes))}x")
+    pack = partial(layout.pack, *frame)
+
+    def run(*addresses: int, _keep_alive: Packed = packed) -> None:
+        if scratch_bytes:
+            scratch = Block(parts * scratch_bytes)
+            start(pack(scratch.address, *addresses))
+        else:
+            start(pack(0, *addresses))
+
+    return run
+
+
+@unrolled
+def _call_kernel(frame: Any, share: Pointer) -> None:
+    """Every kernel is passed all the pointer slots; in the C convention, arguments past its own do no harm."""
+    slots = Pointer(types.int64, frame[1]._address)
+    call(frame.kernel, share, frame.geometry, *[slots[slot] for slot in range(MAX_POINTERS)])
+
+
+def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> None:
+    """The loop that Numba's thread pool runs. Its one "array" starts at 0 with step 1, so it counts the parts."""
+    share = local("int64", 3)
+    for part in range(first_part[0], first_part[0] + count[0]):
+        share[0] = frame.jobs * part // frame.parts
+        share[1] = frame.jobs * (part + 1) // frame.parts
+        share[2] = frame.scratch + part * frame.scratch_bytes
+        _call_kernel(frame, share)
+
+
+def _start(frame: Any) -> None:
+    loop = local("int64", 3)
+    loop[0], loop[1], loop[2] = 0, frame.parts, 1
+    if frame.parts == 1:
+        call(frame.work, loop, loop + 1, loop + 2, frame)
+    else:
+        before = call(frame.get_numba_threads)  # a launch overwrites the caller's `numba.get_num_threads()`
+        call(frame.parallel_for, frame.work, loop, loop + 1, loop + 2, address(frame), 0, 1, frame.team)
+        call(frame.set_numba_threads, before)
+
+
+@cache
+def _share_type(scratch: types.Type) -> RecordType:
+    return RecordType("Share", {"first": types.int64, "last": types.int64, "scratch": scratch})
+
+
+@cache
+def _entry_points() -> tuple[Callable[[bytes], None], int]:
+    start = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(_start, _FRAME))
+    return start, compiled(_work, _WORDS, _WORDS, _WORDS, _FRAME)
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _thread_pool() -> tuple[Callable[[bytes], None], list[int]]:
+    """How to start a parallel launch, and the functions of Numba's pool that it calls."""
+    _start_numba_threads()
+    start = unguarded = _entry_points()[0]
+    if numba.threading_layer() == "workqueue":  # it aborts the process if two threads launch at once
+
+        def start(frame: bytes) -> None:
+            with _starting:
+                unguarded(frame)
+
+    return start, [address_of_symbol(name) for name in ("numba_parallel_for", "get_num_threads", "set_num_threads")]
+
+
+def _start_numba_threads() -> None:
+    """Starting Numba's OpenMP layer overwrites the OpenMP thread count, which PyTorch and others use as theirs."""
+    try:
+        from numba.np.ufunc import omppool
+
+        openmp = ctypes.CDLL(omppool.__file__)
+        restore = partial(openmp.omp_set_num_threads, openmp.omp_get_max_threads())
+    except (ImportError, OSError, AttributeError):
+        restore = None
+    numba.get_num_threads()
+    if restore:
+        restore()

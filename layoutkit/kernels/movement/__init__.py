@@ -1,0 +1,1 @@
+"""Reorder, sum and concat: the operations whose cost is all in moving memory."""
