@@ -171,5 +171,10 @@ class Layout:
     def __repr__(self) -> str:
         return f"Layout({self.name!r}, {self.shape})"
 
+    def _repr_html_(self) -> str:
+        from layoutkit.drawing import layout_html  # Jupyter looks for the picture here, below the layer that draws it
+
+        return layout_html(self)
+
 
 Layout.__module__ = "layoutkit"  # pickles name the public class, so this file is free to move

@@ -165,6 +165,11 @@ class Tensor(Storage):
         values = np.array2string(self.numpy(), separator=", ", threshold=200)
         return f"Tensor({kind}{self.placement.describe()}, shape {self.shape}, {self.dtype})\n{values}"
 
+    def _repr_html_(self) -> str:
+        from layoutkit.drawing import tensor_html  # only now, to keep `import layoutkit` quick
+
+        return tensor_html(self)
+
 
 def tensor(array: TensorLike, layout: LayoutLike = None) -> Tensor:
     """The array as a tensor, with no copy; or, given a layout, a copy of its values stored in that layout.

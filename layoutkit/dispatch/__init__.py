@@ -67,6 +67,10 @@ def _prepare(
         if choice("backend", backend, mode.BACKENDS) == "auto":
             backend = choice(mode.VARIABLE, policy.backend, mode.BACKENDS)
         request = build_request(kind, options, inputs, layout, outs, req, policy.direct)
+        if backend == "check":
+            from layoutkit.dispatch.checked import CheckedCall  # only now, to keep `import layoutkit` quick
+
+            return CheckedCall(request, policy)
         return Call(request, backend, policy.traced)
     except (ValueError, TypeError, MemoryError, Unsupported) as error:
         if type(error) in (ValueError, TypeError, MemoryError, Unsupported, LayoutError):
