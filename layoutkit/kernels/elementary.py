@@ -1,0 +1,114 @@
+"""Exponentials and their kin on tiles, for use within `unrolled` functions. Each is good to a few ulp.
+
+Each reduces its argument to a short interval and applies a polynomial, which is fitted when a kernel is compiled.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from layoutkit.kernels.simd import Tile, at_least, at_most, fma, reinterpret, where
+
+_LN2 = math.log(2)
+_LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469057e-4  # the head is short, so its multiples are exact
+
+
+def limits(x: Tile) -> np.finfo[Any]:
+    return np.finfo(f"float{x.bits}")
+
+
+def exp_of_negative(x: Tile) -> Tile:
+    """exp(x) for x <= 0. A result too small to be a normal number may be zero."""
+    scale, excess = _split_exp(at_least(x, _vanishing_point(x)))
+    return fma(scale, excess, scale)
+
+
+def expm1_of_negative(x: Tile) -> Tile:
+    """exp(x) - 1 for x <= 0."""
+    scale, excess = _split_exp(at_least(x, _vanishing_point(x)))
+    return fma(scale, excess, scale - 1)
+
+
+def log1p_of_fraction(x: Tile) -> Tile:
+    """log(1 + x) for x from -1/2 to 1."""
+    z = x / (x + 2)
+    return z * _polynomial(z * z, _log_ratio, 0, 1 / 9, degrees=(4, 10))
+
+
+def normal_distribution(x: Tile) -> tuple[Tile, Tile]:
+    """The standard normal distribution's cumulative probability and density."""
+    far = math.sqrt(-2 * _vanishing_point(x))
+    distance = at_most(abs(x), far)
+    scale, excess = _split_exp(distance, distance * -0.5)
+    bell = fma(scale, excess, scale)
+    t = _TAIL_KNEE / (distance + _TAIL_KNEE)
+    lowest = _TAIL_KNEE / (far - 0.5 + _TAIL_KNEE)  # stops short of where erfc itself underflows
+    tail = bell * t * _polynomial(t - 0.5, _tail_ratio, lowest - 0.5, 0.5, degrees=(8, 21))
+    return where(x < 0, tail, 1 - tail), bell * (1 / math.sqrt(2 * math.pi))
+
+
+def _vanishing_point(x: Tile) -> float:
+    """The argument at which `_split_exp` gives a scale of exactly zero."""
+    return (limits(x).minexp - 1) * _LN2
+
+
+def _split_exp(x: Tile, factor: Tile | None = None) -> tuple[Tile, Tile]:
+    """A power of two and a small excess, such that exp(x * factor) = scale * (1 + excess)."""
+    kind = limits(x)
+    product = x if factor is None else x * factor
+    shifter = (
+        1.5 * 2.0**kind.nmant + kind.maxexp - 1
+    )  # adding it rounds, and leaves the biased exponent in the low bits
+    shifted = fma(product, 1 / _LN2, shifter)
+    n = shifted - shifter
+    r = fma(n, -_LN2_HEAD, x) if factor is None else fma(x, factor, n * -_LN2_HEAD)  # the product is never rounded
+    r = fma(n, -_LN2_TAIL, r)
+    scale = reinterpret(reinterpret(shifted, f"int{x.bits}") << kind.nmant, x)
+    return scale, fma(r * r, _polynomial(r, _exp_remainder, -_LN2 / 2, _LN2 / 2, degrees=(4, 10)), r)
+
+
+def _exp_remainder(r: float) -> float:
+    """(exp(r) - 1 - r) / r², by its series."""
+    return math.fsum(r**k / math.factorial(k + 2) for k in range(20))
+
+
+def _log_ratio(square: float) -> float:
+    """log((1 + z) / (1 - z)) / z, by its series in z²."""
+    return math.fsum(2 * square**k / (2 * k + 1) for k in range(20))
+
+
+_TAIL_KNEE = 4.0  # in t = knee / (knee + x), the tail is a bell times a function that is nearly a polynomial
+
+
+def _tail_ratio(centred: float) -> float:
+    t = centred + 0.5
+    z = (_TAIL_KNEE / t - _TAIL_KNEE) / math.sqrt(2)
+    rounding = float(Fraction(z) ** 2 - Fraction(z * z))
+    return math.erfc(z) * math.exp(z * z) * (1 + rounding) / (2 * t)
+
+
+def _polynomial(x: Tile, function: Callable[[float], float], low: float, high: float, degrees: tuple[int, int]) -> Tile:
+    """The function between these bounds, by Horner's rule. The degrees are those for float32 and float64."""
+    total: Any
+    total, *others = _fit(function, low, high, degrees[x.bits == 64])
+    for coefficient in others:
+        total = fma(x, total, coefficient)
+    return total
+
+
+@cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The coefficients, highest first, of the polynomial through the function's values at Chebyshev's points."""
+
+    def through(values: Callable[[Any], Any]) -> Polynomial:
+        return Chebyshev.interpolate(values, degree, (low, high)).convert(kind=Polynomial)
+
+    exact = np.vectorize(function)
+    rough = through(exact)
+    refined = rough + through(lambda x: exact(x) - rough(x))  # removes the rounding error of the first fit
+    return refined.coef[::-1].tolist()
