@@ -44,21 +44,22 @@ def placement_of(shape: Shape, strides: tuple[int, ...], dtype: np.dtype[Any]) -
 
 
 def raw_array(raw: Any, dtype: Any) -> NDArray[Any]:
-    """Raw memory as an array of this dtype. An array of bytes may be read as any dtype, but no other may."""
+    """Raw memory as an array of this dtype. Bytes may be read as any dtype, and unsigned integers as one as wide."""
+    if isinstance(raw, list | tuple):
+        return np.array(raw, None if dtype is None else as_dtype(dtype))
     is_array = isinstance(raw, np.ndarray) or hasattr(raw, "__dlpack__")
-    if not is_array and isinstance(raw, list | tuple):
-        return np.array(raw, dtype and as_dtype(dtype))
     array = as_array(raw) if is_array else np.asarray(memoryview(raw))
     if dtype is None:
         if not is_array and array.itemsize == 1:
             raise TypeError("bytes need a dtype, such as dtype='float32'")
         return array
-    wanted = as_dtype(dtype) if dtype == "bfloat16" else np.dtype(dtype)
+    as_dtype(dtype)  # refuses what a tensor cannot hold, and teaches NumPy the name "bfloat16"
+    wanted = np.dtype(dtype)  # in the byte order given
     if array.dtype == wanted:
         return array
     if array.itemsize != 1 and not (array.dtype.kind == "u" and array.itemsize == wanted.itemsize):
         raise TypeError(f"the buffer holds {array.dtype}, not {wanted}; leave out dtype=, and convert with lk.reorder")
-    if array.itemsize == 1:
+    if array.itemsize != wanted.itemsize:
         array = _contiguous(array).reshape(-1)
         array = array[: array.size - array.size % wanted.itemsize]
     return array.view(wanted)

@@ -4,6 +4,7 @@ import operator
 import reprlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import islice
 from math import prod
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -43,11 +44,11 @@ def axis_offset(position: Position, stride: int, blocks: Sequence[tuple[int, int
 def as_shape(shape: int | Iterable[int]) -> Shape:
     """The shape as a tuple of Python integers, within the limits."""
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        sizes = tuple(map(operator.index, islice(shape, tags.MAX_RANK + 1) if isinstance(shape, Iterable) else [shape]))
     except TypeError:
         raise LayoutError(f"a shape is a sequence of integers, not {reprlib.repr(shape)}") from None
     if len(sizes) > tags.MAX_RANK:
-        raise LayoutError(f"the shape has {len(sizes)} axes; the limit is {tags.MAX_RANK}")
+        raise LayoutError(f"the shape has more than {tags.MAX_RANK} axes, which is the limit")
     if any(size < 0 for size in sizes):
         raise LayoutError(f"shape {sizes} has a negative size; sizes start at 0")
     return sizes

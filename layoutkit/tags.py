@@ -12,7 +12,8 @@ MAX_BLOCKS = 12
 LETTERS = "abcdefghijkl"
 ALPHABETS = ("ncdhw", "goidhw", "tnc", "ldnc", "ldigo")
 
-_PREFIX = re.compile(r"(?:\w+(?:::|\.))*(?:dnnl_|mkldnn_)?")  # as pasted from C, C++ or Python source
+_PREFIX = re.compile(r"(?:\w+(?:::|\.(?=\D)))*(?:dnnl_|mkldnn_)?")  # as pasted from C, C++ or Python source
+_WRAPPING = "\ufeff'\"`‘’“”"  # a byte-order mark, and quotes
 _TAG = re.compile(r"([A-Za-z]*)((?:[0-9]{1,9}[A-Za-z])*)")
 _BLOCK = re.compile(r"([0-9]+)([a-z])")
 _LONGEST_TAG = 200
@@ -45,6 +46,8 @@ def parse(tag: str, rank: int | None = None) -> Format:
         letters, blocks = "a", [("a" if letter == "x" else letter, size) for letter, size in blocks]
     elif "x" in letters:
         letters = _expand_rank_free(tag, letters, rank)
+        dropped = set(outer.lower()) - {"x", *letters}
+        blocks = [(letter, size) for letter, size in blocks if letter not in dropped]
     names = _logical_order(tag, letters)
     if rank is not None and len(names) != rank:
         raise LayoutError(
@@ -80,7 +83,7 @@ def _split(tag: str) -> tuple[str, list[tuple[str, int]]]:
         raise LayoutError(f"a tag is a string {_EXAMPLES}, not {reprlib.repr(tag)}")
     if len(tag) > _LONGEST_TAG:
         raise LayoutError(f"tag {reprlib.repr(tag)} has {len(tag)} characters; the limit is {_LONGEST_TAG}")
-    bare = _PREFIX.sub("", tag.strip().strip("'\"`"), count=1)
+    bare = _PREFIX.sub("", tag.strip().strip(_WRAPPING), count=1)
     if bare.lower() in ("any", "undef"):
         raise LayoutError(f"{tag!r} leaves the layout open; here a definite tag is needed, {_EXAMPLES}")
     match = _TAG.fullmatch(bare)

@@ -5,6 +5,7 @@ import reprlib
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
+from typing import Any
 
 from layoutkit import tags
 from layoutkit.layout import Shape, as_shape
@@ -31,6 +32,8 @@ def index(source: Placement, key: object) -> tuple[int, Placement]:
                 padded = padded and indices.start % block == 0 and indices == range(indices.start, extent)
         else:
             shift += source.axes[origin].offset(_position(item, origin, source.shape[origin]))
+            if source.layout.format.block_size(origin) > 1:  # the rest of its block lies among the view's slots
+                padded = False
     as_shape(axis.extent for axis in axes)
     return shift, place(
         _carry_format(source.layout.format, origins), source.dtype, tuple(axes), padded, source.constant
@@ -79,13 +82,16 @@ def _expand(key: object, rank: int) -> list[tuple[int | None, object]]:
     return [(None if item is None else next(axes), item) for item in items]
 
 
-def _position(item: object, axis: int, extent: int) -> int:
-    if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "shape", ()) != ():
+def _position(item: Any, axis: int, extent: int) -> int:
+    try:
+        position = operator.index(item)
+    except TypeError:
+        position = None
+    if position is None or isinstance(item, bool) or getattr(item, "shape", ()) != ():
         raise IndexError(
             f"a tensor takes integers, slices, None and ... as indices, not {reprlib.repr(item)}; "
             "for anything else, index its .numpy()"
         )
-    position = operator.index(item)
     if not -extent <= position < extent:
         raise IndexError(f"index {position} is outside axis {axis}, of size {extent}")
     return position % extent

@@ -3,6 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
+import layoutkit as lk
 from tests.reference import ACTIVATIONS
 from tests.support import Call, normal
 
@@ -22,6 +23,7 @@ FORWARD = (
 )
 DIFFERENTIABLE = FORWARD[2:]
 OPERATIONS = (*FORWARD, *[f"{name}_backward" for name in DIFFERENTIABLE])
+_RANKS = st.sampled_from([2, 3, 4, 2, 1, 0])
 
 
 def _in_direction(operation, forward):
@@ -71,6 +73,27 @@ def tags(draw, rank):
     letters = "abcdefghijkl"[:rank]
     block = st.builds("{}{}".format, st.sampled_from([2, 3, 8]), st.sampled_from(letters))
     return "".join(draw(st.permutations(letters)) + (draw(st.lists(block, max_size=2)) if rank else []))
+
+
+@st.composite
+def layouts(draw):
+    """A small layout of up to four axes. Sizes of one are common, because their strides say nothing."""
+    shape = [draw(st.sampled_from([1, 2, 3, 4, 5, 9, 17][: 7 if axis < 2 else 3])) for axis in range(draw(_RANKS))]
+    return lk.Layout(draw(tags(len(shape))), shape)
+
+
+@st.composite
+def reshapes(draw, shape):
+    """A shape of equal size, by splitting axes, merging them and adding axes of size one."""
+    sizes = []
+    for size in shape:
+        factor = draw(st.sampled_from([factor for factor in (1, 2, 3, 4) if size % factor == 0]))
+        merge, split = draw(st.sampled_from([(False, False), (False, False), (True, False), (False, True)]))
+        if merge and sizes:
+            sizes[-1] *= size
+        else:
+            sizes += [size // factor, factor] if split and len(shape) < 6 else [size]
+    return tuple(sizes)
 
 
 def _sizes(draw, rank):

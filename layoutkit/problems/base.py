@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from layoutkit.dtypes import COMPUTED
+from layoutkit.dtypes import COMPUTED, CONVERTED
 from layoutkit.layout import Shape
 
 MAX_PARAMETER = 2**31 - 1  # for any integer option
@@ -65,26 +65,39 @@ class Problem(ABC):
         if allowed is not None and dtype.name not in allowed:
             raise TypeError(
                 f"{first} is {dtype}, but this operation computes in {' or '.join(allowed)}; "
-                f"convert it with lk.reorder({first}, dtype='float32') or NumPy's astype"
+                + _how_to_convert(first, dtype, "float32")
             )
         for name, other in others:
             if other != dtype:
-                raise TypeError(
-                    f"{name} is {other} but {first} is {dtype}; "
-                    f"convert it with lk.reorder({name}, dtype='{dtype}') or NumPy's astype"
-                )
+                raise TypeError(f"{name} is {other} but {first} is {dtype}; {_how_to_convert(name, other, dtype.name)}")
         return dtype
 
 
+def _how_to_convert(name: str, source: np.dtype[Any], wanted: str) -> str:
+    if {source.name, wanted} <= set(CONVERTED):
+        return f"convert it with lk.reorder({name}, dtype='{wanted}') or NumPy's astype"
+    return f"convert it with np.asarray({name}, '{wanted}')"
+
+
+def _as_float(value: object) -> float:
+    """NaN, which fails every check, for all that is not a number within a float's range."""
+    try:
+        return float(value) if isinstance(value, numbers.Real) else math.nan
+    except OverflowError:
+        return math.nan
+
+
 def integer(name: str, value: object, least: int) -> int:
-    if isinstance(value, numbers.Real) and least <= float(value) <= MAX_PARAMETER and float(value).is_integer():
-        return int(float(value))
+    found = _as_float(value)
+    if least <= found <= MAX_PARAMETER and found.is_integer():
+        return int(found)
     raise ValueError(f"{name} must be an integer from {least} to {MAX_PARAMETER}, not {reprlib.repr(value)}")
 
 
 def number(name: str, value: object, least: float = -math.inf) -> float:
-    if isinstance(value, numbers.Real) and math.isfinite(value) and float(value) >= least:
-        return float(value)
+    found = _as_float(value)
+    if math.isfinite(found) and found >= least:
+        return found
     bound = "" if least == -math.inf else f" of at least {least:g}"
     raise ValueError(f"{name} must be a finite number{bound}, not {reprlib.repr(value)}")
 
