@@ -73,7 +73,15 @@ def parts_figure(parts: Sequence[Part]) -> Figure:
             x, y = 0, y + height + 6
         middle = x + width / 2
         bodies += [
-            box(x, y, width, height, rx=7, fill=HUES[0] if part.blocked else GREY, opacity=0.26 if part.blocked else 0.15),
+            box(
+                x,
+                y,
+                width,
+                height,
+                rx=7,
+                fill=HUES[0] if part.blocked else GREY,
+                opacity=0.26 if part.blocked else 0.15,
+            ),
             text(middle, y + 25, part.text, font_size=20, font_weight="bold", font_family=MONO),
             *(text(middle, y + 43 + 13 * number, line) for number, line in enumerate(lines)),
             text(middle, y + height - 9, stride, opacity=0.7),

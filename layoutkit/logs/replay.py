@@ -1,5 +1,6 @@
 """The case that repeats a logged primitive, with its shapes, layouts and options."""
 
+from collections import Counter
 from dataclasses import replace
 from math import prod
 
@@ -8,6 +9,7 @@ from layoutkit.cases import Case
 from layoutkit.errors import Unsupported
 from layoutkit.layout import Layout
 from layoutkit.logs.primitives import Descriptor, Primitive
+from layoutkit.tracing.summary import MOST_KEYS, Tally
 
 MOST_ELEMENTS = 2**28  # in one tensor; a log from a larger machine must not exhaust this one
 
@@ -20,6 +22,18 @@ _POOLS = {
 }
 _ACTIVATIONS = {"tanh": "tanh", "logistic": "sigmoid", "soft_relu": "softplus", "gelu_erf": "gelu", "swish": "silu"}
 _HARMLESS_ATTRIBUTES = ("attr-scratchpad", "scratchpad_mode", "attr-deterministic")
+
+
+def distinct_cases(primitives: Tally[Primitive]) -> tuple[Tally[Case], Counter[str]]:
+    """The logged cost of each case, and the number of steps that have none, by reason."""
+    cases = Tally[Case]()
+    skipped = Counter({f"only the first {MOST_KEYS:,} distinct lines are replayed": primitives.overflow.count})
+    for primitive, cost in primitives.items():
+        try:
+            cases.add(case_of(primitive), cost.seconds, cost.count)
+        except Unsupported as refusal:
+            skipped[str(refusal)] += cost.count
+    return cases, +skipped
 
 
 def case_of(primitive: Primitive) -> Case:
