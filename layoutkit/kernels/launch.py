@@ -17,8 +17,8 @@ from llvmlite.binding import address_of_symbol
 from numba import types
 
 from layoutkit.kernels.compiler import compiled
-from layoutkit.kernels.records import Packed, pointer_type
-from layoutkit.kernels.simd import Pointer, PointerType, RecordType, address, call, local, unrolled
+from layoutkit.kernels.records import WORDS, Packed, pointer_type
+from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, unrolled
 from layoutkit.memory import Block
 
 MAX_POINTERS = 10
@@ -50,7 +50,6 @@ class _Frame(NamedTuple):
 
 
 _FRAME = RecordType("Frame", dict.fromkeys((*_Frame._fields, "scratch"), types.int64))
-_WORDS = PointerType(types.int64)
 
 
 def parts_for(cycles: float, threads: int) -> int:
@@ -130,7 +129,7 @@ def _share_type(scratch: types.Type) -> RecordType:
 @cache
 def _entry_points() -> tuple[Callable[[bytes], None], int]:
     start = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(_start, _FRAME))
-    return start, compiled(_work, _WORDS, _WORDS, _WORDS, _FRAME)
+    return start, compiled(_work, WORDS, WORDS, WORDS, _FRAME)
 
 
 _starting = threading.Lock()

@@ -31,12 +31,20 @@ class Packed:
         self.memory = np.frombuffer(struct.pack("".join("d" if k is types.float64 else "q" for k in kinds), *words))
         self.address = address_of(self.memory)
 
+    def opaque(self) -> "Packed":
+        """The record as a bare address, for a kernel that only passes it on and so need not be compiled for it."""
+        self.kind = types.int64
+        return self
+
 
 @cache
 def pointer_type(dtype: np.dtype[Any]) -> types.Type:
     if dtype.names:
         return RecordType("Row", dict.fromkeys(dtype.names, types.int64))
     return PointerType(from_dtype(dtype))
+
+
+WORDS = pointer_type(np.dtype(np.int64))
 
 
 def _field(value: Any) -> tuple[types.Type, int | float]:

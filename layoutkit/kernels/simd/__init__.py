@@ -30,7 +30,7 @@ from layoutkit.kernels.simd.arithmetic import (
     where,
 )
 from layoutkit.kernels.simd.bridge import PointerType, RecordType, unrolled
-from layoutkit.kernels.simd.control import address, call, either, when
+from layoutkit.kernels.simd.control import address, call, either, first_case, loop, settled, when
 from layoutkit.kernels.simd.shuffles import columns, join, lane, shuffle, stack, sum_lanes
 from layoutkit.kernels.simd.values import Pointer, Tile
 
@@ -49,6 +49,7 @@ __all__ = [
     "copysign",
     "either",
     "fence",
+    "first_case",
     "fma",
     "join",
     "lane",
@@ -56,10 +57,12 @@ __all__ = [
     "load",
     "load_rows",
     "local",
+    "loop",
     "pointer_to",
     "prefetch",
     "reinterpret",
     "rint",
+    "settled",
     "shuffle",
     "splat",
     "sqrt",

@@ -111,7 +111,7 @@ def pointer_to(like: Any, address: Any) -> Pointer:
 
 
 def _row_addresses(pointer: Pointer, step: Any, rows: int, kind: ir.Type) -> list[ir.Value]:
-    offsets = [step[row] if isinstance(step, Pointer | tuple) else row * step for row in range(rows)]
+    offsets = [step[row] if isinstance(step, Pointer | tuple | list) else row * step for row in range(rows)]
     return [builder().bitcast((pointer + offset).address, kind.as_pointer()) for offset in offsets]
 
 
