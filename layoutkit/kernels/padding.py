@@ -1,36 +1,25 @@
 """Zeroing the padding of results, for kernels that write only the elements."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from layoutkit.placement import Placement
+from layoutkit.kernels.movement.program import Program
+from layoutkit.kernels.movement.regions import Region
 from layoutkit.plan import Plan
-from layoutkit.storage import Storage
 
 
 def with_zeroed_padding(plan: Plan, threads: int) -> Plan:
     """The plan, followed by a pass over any padding that its results own. So the kernel may leave anything there."""
-    first = len(plan.inputs)
-    passes = [(first + i, _zeroer(y, threads)) for i, y in enumerate(plan.results) if y is not None and y.has_padding]
-    if not passes:
+    padded = {slot: y for slot, y in enumerate(plan.results, len(plan.inputs)) if y is not None and y.has_padding}
+    if not padded:
         return plan
-    compute = plan.run
+    program = Program(sum(2 * (y.layout.size - y.size) * y.dtype.itemsize for y in padded.values()))
+    for slot, y in padded.items():
+        for region in Region.written(y).paddings():
+            program.zero(slot, region)
+    compute, zero = plan.run, program.launcher(len(plan.inputs) + len(plan.results), threads)
 
     def run(*addresses: int) -> None:
         compute(*addresses)
-        for position, zero in passes:
-            zero(addresses[position])
+        zero(*addresses)
 
     return replace(plan, run=run)
-
-
-def _zeroer(placement: Placement, threads: int) -> Callable[[int], None]:
-    import numpy as np
-
-    mask = np.ones(placement.layout.size, bool)
-    mask[placement.offsets()] = False
-
-    def zero(address: int) -> None:
-        Storage(placement, address, None).memory()[mask] = 0
-
-    return zero
