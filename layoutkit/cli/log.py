@@ -43,31 +43,33 @@ def _summarise(console: Console, file: BinaryIO, name: str, rows: int) -> Tally[
     for step in reader:
         summary.add(step)
         primitives.add(step.primitive, step.seconds)
-    console.print(*renderables(summary, summary_sheets(summary, rows), reader.notes))
+    console.print(*renderables(summary, summary_sheets(summary, rows)))
+    for note in reader.notes:
+        print(f"layoutkit log: {note}", file=sys.stderr)
     return primitives
 
 
 def _replay(console: Console, primitives: Tally[Primitive]) -> int:
-    from layoutkit.logs.replay import distinct_cases  # only now, so that reading a log starts quickly
+    from layoutkit.logs.replay import distinct_replays  # only now, so that reading a log starts quickly
     from layoutkit.parity import check_case
 
-    cases, skipped = distinct_cases(primitives)
+    replays, skipped = distinct_replays(primitives)
     progress = Console(stderr=True)
-    running = track(cases.dearest(), "Replaying", console=progress, transient=True, disable=not progress.is_terminal)
-    outcomes = [(case, cost, check_case(case)) for case, cost in running]
+    running = track(replays.dearest(), "Replaying", console=progress, transient=True, disable=not progress.is_terminal)
+    outcomes = [(replay, cost, check_case(replay.case, req=replay.req)) for replay, cost in running]
 
     rows = []
-    for case, cost, outcome in outcomes:
+    for replay, cost, outcome in outcomes:
         times = ("" if time is None else duration(time) for time in (outcome.numba_seconds, outcome.onednn_seconds))
-        rows.append((f"{cost.count:,}", *times, outcome.status, outcome.implementation or "", str(case)))
+        rows.append((f"{cost.count:,}", *times, outcome.status, outcome.implementation or "", str(replay)))
     statuses = [outcome.status for _, _, outcome in outcomes]
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("ok", "mismatch", "unchecked"))
     console.print(Text(f"\nReplayed {counted(len(outcomes), 'distinct problem')}: {counts}\n", "bold"))
     if rows:
         console.print(Sheet(("calls", "Numba", "oneDNN", "parity", "implementation", "problem"), rows))
-    for case, _, outcome in outcomes:
+    for replay, _, outcome in outcomes:
         if outcome.status != "ok":
-            console.print(Text(f"\n{case}: {outcome.status}: {outcome.reason}"))
+            console.print(Text(f"\n{replay}: {outcome.status}: {outcome.reason}"))
     if skipped:
         console.print(Text(f"\nSkipped {counted(skipped.total(), 'step')}", "bold"))
         for reason, count in skipped.most_common():

@@ -16,7 +16,7 @@ _LONG_OFFSETS = 10**8  # past this, fewer cells fit
 
 
 class Slot(NamedTuple):
-    index: Index | None  # past the shape in padding, and None in memory that a view steps over
+    at: Index | None  # the logical index: past the shape in padding, and None in memory that a view steps over
     offset: int
 
 
@@ -56,7 +56,7 @@ def logical_grid(layout: Layout, axes: Sequence[Axis], focus: Index | None = Non
         wishes = [(axis - side.start, room) for axis in (*coloured, *reversed(side)) if axis in side]
         for axis, count in zip(side, _share([axes[axis].extent for axis in side], room, wishes), strict=True):
             block = layout.format.block_size(axis)
-            kept.append(_keep(axes[axis].extent, count, layout.shape[axis], block, focus and focus[axis]))
+            kept.append(_keep(axes[axis].extent, count, layout.shape[axis], block, focus[axis] if focus else 0))
     fixed = [axis for axis in range(rank) if len(kept[axis]) == 1 < axes[axis].extent]
 
     def lines(side: range, prefixed: bool) -> tuple[list[Line | None], dict[int, Index]]:
@@ -92,7 +92,7 @@ def memory_grid(layout: Layout, focus: Index | None = None) -> Grid:
     others = [axis for axis, size in enumerate(layout.shape) if axis not in varying and size > 1]
 
     def keep(digits: list[Digit], counts: list[int]) -> list[list[int]]:
-        places = [focus and focus[digit.axis] // digit.weight % digit.size for digit in digits]
+        places = [focus[digit.axis] // digit.weight % digit.size if focus else 0 for digit in digits]
         return [_keep(d.size, count, d.size, 1, place) for d, count, place in zip(digits, counts, places, strict=True)]
 
     def slot(digits: list[Digit], places: Index) -> Slot:
@@ -106,7 +106,7 @@ def memory_grid(layout: Layout, focus: Index | None = None) -> Grid:
         assert index is not None
         group, before = (
             at and _assignments(names, [(axis, at[axis]) for axis in others])
-            for at in (index, previous and slot(outer, previous).index)
+            for at in (index, previous and slot(outer, previous).at)
         )
         return Line(str(offset), "" if group == before else group or "", len(places) > 1 and places[-1] == 0)
 
@@ -178,16 +178,15 @@ def _share(sizes: Sequence[int], room: int, wishes: Iterable[tuple[int, int]]) -
     return counts
 
 
-def _keep(size: int, count: int, end: int, block: int, focus: int | tuple[()] | None) -> list[int]:
+def _keep(size: int, count: int, end: int, block: int, focus: int) -> list[int]:
     """At most `count` indices: the first ones, in whole blocks, and a few at the focus or where the elements end."""
     if count >= size:
         return list(range(size))
-    wanted = focus if isinstance(focus, int) else 0
     if count == 1:
-        return [wanted]
+        return [focus]
     tail = max(1, count // 5)
     head = (count - tail) // block * block or count - tail
-    centre = wanted if wanted >= head else end
+    centre = focus if focus >= head else end
     start = max(head, min(centre - tail // 2, size - tail))
     return [*range(head), *range(start, start + tail)]
 

@@ -94,7 +94,7 @@ def error_panels(layout: Layout, wrong: NDArray[np.bool_], worst: Index | None, 
     ]
     for panel in panels:
         for place, slot in panel.grid.slots.items():
-            if slot.index == worst and wrong[worst]:
+            if slot.at == worst and wrong[worst]:
                 cell = panel.cells[place]
                 panel.cells[place] = cell._replace(hover=f"{cell.hover}: the worst", ringed=True)
     return panels

@@ -31,8 +31,8 @@ def _panel_text(panel: Panel) -> Text:
     rows, columns = panel.grid.rows, panel.grid.columns
     left = max(len(row.label) for row in rows if row) + 2
     widths = [len(column.label) if column else 1 for column in columns]
-    for (_, column), cell in panel.cells.items():
-        widths[column] = max(widths[column], len(cell.text), 2)
+    for (_, place), filled in panel.cells.items():
+        widths[place] = max(widths[place], len(filled.text), 2)
     gaps = [" " if number == 0 or column is None or column.spaced else "" for number, column in enumerate(columns)]
     starts = accumulate((len(gap) + width + 1 for gap, width in zip(gaps, widths, strict=True)), initial=left)
 
@@ -45,8 +45,8 @@ def _panel_text(panel: Panel) -> Text:
     lines += [Text(header, "dim") for header in (groups, labels) if header.strip()]
     for number, row in enumerate(rows):
         line = Text.assemble(((row.label if row else "⋮").rjust(left), "dim"))
-        for column, (gap, width) in enumerate(zip(gaps, widths, strict=True) if row else ()):
-            cell = panel.cells.get((number, column))
+        for place, (gap, width) in enumerate(zip(gaps, widths, strict=True) if row else ()):
+            cell = panel.cells.get((number, place))
             line.append(gap)
             if cell is None or cell.hatched:
                 line.append(" " + ("/" * width if cell else "…"), "dim")

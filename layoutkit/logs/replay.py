@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from layoutkit import tags
 from layoutkit.cases import Case
@@ -24,16 +25,29 @@ _ACTIVATIONS = {"tanh": "tanh", "logistic": "sigmoid", "soft_relu": "softplus", 
 _HARMLESS_ATTRIBUTES = ("attr-scratchpad", "scratchpad_mode", "attr-deterministic")
 
 
-def distinct_cases(primitives: Tally[Primitive]) -> tuple[Tally[Case], Counter[str]]:
-    """The logged cost of each case, and the number of steps that have none, by reason."""
-    cases = Tally[Case]()
+class Replay(NamedTuple):
+    """A case, and which of its results the primitive computes."""
+
+    case: Case
+    req: str | tuple[str, ...]
+
+    def __str__(self) -> str:
+        if isinstance(self.req, str):
+            return str(self.case)
+        results = zip(self.case.problem.results, self.req, strict=True)
+        return f"{self.case} ({', '.join(result.name for result, req in results if req != 'null')})"
+
+
+def distinct_replays(primitives: Tally[Primitive]) -> tuple[Tally[Replay], Counter[str]]:
+    """The logged cost of each replay, and the number of steps that have none, by reason."""
+    replays = Tally[Replay]()
     skipped = Counter({f"only the first {MOST_KEYS:,} distinct lines are replayed": primitives.overflow.count})
     for primitive, cost in primitives.items():
         try:
-            cases.add(case_of(primitive), cost.seconds, cost.count)
+            replays.add(Replay(case_of(primitive), _requests(primitive)), cost.seconds, cost.count)
         except Unsupported as refusal:
             skipped[str(refusal)] += cost.count
-    return cases, +skipped
+    return replays, +skipped
 
 
 def case_of(primitive: Primitive) -> Case:
@@ -49,6 +63,15 @@ def case_of(primitive: Primitive) -> Case:
     if max(*inputs, *(prod(result.shape) for result in case.problem.results)) > MOST_ELEMENTS:
         raise Unsupported(f"a tensor has more than {MOST_ELEMENTS:,} elements")
     return case
+
+
+def _requests(primitive: Primitive) -> str | tuple[str, ...]:
+    """oneDNN computes the gradient of the data and those of the parameters in separate primitives."""
+    if primitive.kind not in _WEIGHTED or not primitive.propagation.startswith("backward"):
+        return "write"
+    if primitive.propagation == "backward_data":
+        return "write", "null", "null"
+    return "null", "write", "write" if primitive.having("bia") else "null"
 
 
 def _forward_case(primitive: Primitive) -> Case:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from io import StringIO
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -17,8 +17,6 @@ from layoutkit.tracing.summary import Cost, Summary, Tally
 ROWS = 15  # of a summary's table
 _LISTED = 40  # a longer trace is summed up
 _TEXT_WIDTH = 160
-
-K = TypeVar("K", str, tuple[str, str, str])
 
 
 class Sheet(NamedTuple):
@@ -64,8 +62,8 @@ class Steps(list[Step]):
     def __repr__(self) -> str:
         summary, text = Summary(self), StringIO()
         console = Console(file=text, width=_TEXT_WIDTH, color_system=None, force_jupyter=False)
-        console.print(*renderables(summary, self._sheets(summary), self.notes))
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+        console.print(*renderables(summary, self._sheets(summary)))
+        return "\n\n".join(["\n".join(map(str.rstrip, text.getvalue().splitlines())), *self.notes])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))  # or IPython would print it as a list
@@ -80,15 +78,14 @@ class Steps(list[Step]):
 def summary_sheets(summary: Summary, rows: int = ROWS) -> list[Sheet]:
     """The time by operation, and by operation and layout, dearest first."""
 
-    def sheet(names: Sequence[str], tally: Tally[K]) -> Sheet:
+    def sheet(names: Sequence[str], tally: Tally[tuple[str, ...]]) -> Sheet:
         dearest = tally.dearest()
-        shown = [((key,) if isinstance(key, str) else key, cost) for key, cost in dearest[:rows]]
         rest = Cost()
         for cost in tally.overflow, *(cost for _, cost in dearest[rows:]):
             rest.add(cost.seconds, cost.count)
         cells = [
             (f"{cost.count:,}", duration(cost.seconds), summary.share(cost.seconds), *key)
-            for key, cost in [*shown, (("all others",), rest)]
+            for key, cost in [*dearest[:rows], (("all others",), rest)]
             if cost.count
         ]
         return Sheet(("calls", "time", "share", *names), cells)
@@ -99,12 +96,10 @@ def summary_sheets(summary: Summary, rows: int = ROWS) -> list[Sheet]:
     return [sheet(["operation"], summary.by_operation), by_layout]
 
 
-def renderables(summary: Summary, sheets: Iterable[Sheet], notes: Iterable[str]) -> Iterator[RenderableType]:
+def renderables(summary: Summary, sheets: Iterable[Sheet]) -> Iterator[RenderableType]:
     yield Text(summary.headline(), "bold")
     for sheet in sheets:
         yield Padding(sheet, (1, 0, 0, 0), expand=False)
     for advice, lines in summary.findings().items():
         yield Text(f"\n{advice}", "bold")
         yield Padding(Text("\n".join(lines)), (0, 0, 0, 2), expand=False)
-    for note in notes:
-        yield Text(f"\n{note}")

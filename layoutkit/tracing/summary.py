@@ -42,9 +42,9 @@ class Tally(dict[K, Cost]):
 class Summary:
     def __init__(self, steps: Iterable[Step] = ()) -> None:
         self.total, self.reorders, self.hidden = Cost(), Cost(), Cost()
-        self.by_operation = Tally[str]()
-        self.by_layout = Tally[tuple[str, str, str]]()  # operation, implementation and layouts
-        self.round_trips, self.repackings, self.fallbacks = Tally[str](), Tally[str](), Tally[str]()
+        self.by_operation = Tally[tuple[str, ...]]()
+        self.by_layout = Tally[tuple[str, ...]]()  # operation, implementation and layouts
+        self.round_trips, self.repackings, self.fallbacks = (Tally[str]() for _ in range(3))
         self._recent: deque[Step | None] = deque(maxlen=_ROUND_TRIP_STEPS)  # the reorders not yet undone
         for step in steps:
             self.add(step)
@@ -52,7 +52,7 @@ class Summary:
     def add(self, step: Step) -> None:
         seconds, layouts = step.seconds, step.layouts
         self.total.add(seconds)
-        self.by_operation.add(step.operation, seconds)
+        self.by_operation.add((step.operation,), seconds)
         self.by_layout.add((step.operation, step.implementation, layouts), seconds)
         if step.backend == "onednn" and "ref" in step.implementation:
             self.fallbacks.add(f"{step.operation} of {step.problem} ran as {step.implementation} on {layouts}", seconds)
