@@ -278,11 +278,17 @@ def apply(
 def _as_operands(kind: type[Problem], inputs: Sequence[TensorLike]) -> list[Tensor | None]:
     """Lists have no dtype of their own, so they take that of the arrays beside them."""
     try:
-        operands: list[Any] = [x if x is None or isinstance(x, list | tuple) else as_tensor(x) for x in inputs]
-        for position, x in enumerate(operands):
-            if isinstance(x, list | tuple):
-                dtypes = [other.dtype for other in operands if isinstance(other, Tensor) and other.dtype.kind == "f"]
-                operands[position] = as_tensor(x, dtypes[0] if dtypes else kind.list_dtype)
+        operands: list[Any] = []
+        lists = []
+        for x in inputs:
+            if isinstance(x, (list, tuple)):
+                lists.append(len(operands))
+            elif x is not None:
+                x = as_tensor(x)
+            operands.append(x)
+        for position in lists:
+            dtypes = [other.dtype for other in operands if isinstance(other, Tensor) and other.dtype.kind == "f"]
+            operands[position] = as_tensor(operands[position], dtypes[0] if dtypes else kind.list_dtype)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{kind.name}: {error}") from None
     return operands

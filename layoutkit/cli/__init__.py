@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `configure(parser)` and `run(arguments)`."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """The exit status is 0 for success, 1 for a mismatch and 2 for bad input."""
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a legacy code page has no arrows
     parser = argparse.ArgumentParser("layoutkit", description="Explore, check and time tensor memory layouts.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():

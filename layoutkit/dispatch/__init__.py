@@ -34,16 +34,30 @@ def run(
     wrap: type[S],
 ) -> list[S | None]:
     """Run one operation. `outs` may stop short of the results; new results are of class `wrap`."""
-    places = tuple([None if x is None else x.placement for x in inputs])
-    out_places = tuple([None if out is None else out.placement for out in outs]) if outs else ()
+    # Plain loops, since this function is most of the cost of a small call.
+    places: list[Placement | None] = []
+    addresses = []
+    for x in inputs:
+        if x is None:
+            places.append(None)
+            addresses.append(0)
+        else:
+            places.append(x.placement)
+            addresses.append(x.address)
+    for out in outs:
+        places.append(None if out is None else out.placement)
     policy = _current_mode().policy
     try:
-        call = _prepare(kind, options, places, layout, out_places, req, backend, policy)
+        call = _prepare(kind, options, layout, req, backend, policy, len(inputs), *places)
     except TypeError:  # a list or an array among the options, which cannot be a key; a real fault comes again
         call = None
     if call is None:
         options, layout, req, backend = _freeze((options, layout, req, backend))
-        call = _prepare(kind, options, places, layout, out_places, req, backend, policy)
+        call = _prepare(kind, options, layout, req, backend, policy, len(inputs), *places)
+    if call.short_result is not None:
+        result = call.short(call.short_result, inputs, addresses, outs[0] if outs else None, wrap)
+        if result is not None:
+            return [result]
     if outs:
         outs = _checked_outs(call, outs)
         if endangered := call.endangered(inputs, outs):
@@ -56,13 +70,14 @@ def run(
 def _prepare(
     kind: type[Problem],
     options: tuple[Any, ...],
-    inputs: tuple[Placement | None, ...],
     layout: object,
-    outs: tuple[Placement | None, ...],
     req: object,
     backend: str,
     policy: mode.Policy,
+    input_count: int,
+    *places: Placement | None,
 ) -> Call:
+    inputs, outs = places[:input_count], places[input_count:]
     try:
         if choice("backend", backend, mode.BACKENDS) == "auto":
             backend = choice(mode.VARIABLE, policy.backend, mode.BACKENDS)
@@ -70,7 +85,7 @@ def _prepare(
         if backend == "check":
             from layoutkit.dispatch.checked import CheckedCall  # only now, to keep `import layoutkit` quick
 
-            return CheckedCall(request, policy)
+            return CheckedCall(request, policy, options)
         return Call(request, backend, policy.traced)
     except (ValueError, TypeError, MemoryError, Unsupported) as error:
         if type(error) in (ValueError, TypeError, MemoryError, Unsupported, LayoutError):

@@ -22,6 +22,15 @@ class Delivery(NamedTuple):
     staged_bytes: int = 0
 
 
+class Hazard(NamedTuple):
+    """An input meets a result if the distance from it to the result lies between the bounds."""
+
+    position: int
+    low: int
+    high: int
+    harmless: int | None  # the distance at which the plan works in place
+
+
 class Call:
     """Everything about a call that does not depend on addresses, so that repeating it costs little."""
 
@@ -52,6 +61,50 @@ class Call:
         ]
         self._snapshots: dict[int, Copy] = {}
 
+        self._hazards = [self._hazards_of(index, delivery) for index, delivery in enumerate(self.deliveries)]
+
+        # Most calls have one result, which is computed where it belongs. `short` serves those.
+        only = self.deliveries[0] if len(targets) == 1 and type(self) is Call else None
+        self.short_result = only.placement if only is not None and only.copy is None else None
+
+    def _hazards_of(self, index: int, delivery: Delivery | None) -> list[Hazard]:
+        """Staged operands are never at risk."""
+        if delivery is None or delivery.copy is not None or not delivery.placement.size:
+            return []
+        y, hazards = delivery.placement, []
+        for position in self.unstaged:
+            x = self.request.input(position)
+            in_place = index == 0 and position in self.choice.plan.in_place and x.matches(y)
+            if x.size:
+                hazards.append(Hazard(position, x.span[0] - y.span[1], x.span[1] - y.span[0], 0 if in_place else None))
+        return hazards
+
+    def short(
+        self, placement: Placement, inputs: Sequence[Any], addresses: list[int], out: S | None, wrap: type[S]
+    ) -> S | None:
+        """Run, and return the result; or return `None`, with nothing done, if `out` needs more care."""
+        if out is None:
+            block = Block(placement.span[1])
+            out = wrap(placement, block.address, block)
+        elif not out.writable:
+            return None
+        else:
+            for position, low, high, harmless in self._hazards[0]:
+                if low < (distance := out.address - addresses[position]) < high and distance != harmless:
+                    return None
+        staged = self.stages and self._stage(inputs, addresses)
+        self.run(*addresses, out.address)
+        del staged
+        return out
+
+    def _stage(self, inputs: Sequence[Any], addresses: list[int]) -> list[Block]:
+        """Point the addresses at the staged copies, which the caller must hold until the plan has run."""
+        blocks = []
+        for position, stage in self.stages:
+            blocks.append(stage.apply(inputs[position]))
+            addresses[position] = blocks[-1].address
+        return blocks
+
     def _delivery(self, position: int, target: Target) -> Delivery:
         plan, placement = self.choice.plan, target.placement
         computed = plan.results[position]
@@ -69,11 +122,7 @@ class Call:
     def __call__(self, inputs: Sequence[Any], outs: Sequence[S | None], wrap: type[S]) -> list[S | None]:
         """Run on these operands. `outs` is empty, or has an entry for each result; new results are of class `wrap`."""
         addresses = [0 if x is None else x.address for x in inputs]
-        staged = []  # keeps the copies alive until the plan has run
-        for position, stage in self.stages:
-            block = stage.apply(inputs[position])
-            addresses[position] = block.address
-            staged.append(block)
+        staged = self._stage(inputs, addresses)
 
         results: list[S | None] = []
         pending = []
@@ -96,24 +145,20 @@ class Call:
                 pending.append((copy, block, result.address))
 
         self.run(*addresses)
+        del staged
         for copy, block, destination in pending:
             copy(block.address, destination)
         return results
 
     def endangered(self, inputs: Sequence[Any], outs: Sequence[Storage | None]) -> list[int]:
-        """The inputs that the plan could overwrite before it has read them. Staged operands are never at risk."""
-        found = []
-        for index, out in enumerate(outs):
-            delivery = self.deliveries[index]
-            if out is not None and delivery is not None and delivery.copy is None:
-                for position in self.unstaged:
-                    x = inputs[position]
-                    if x.may_overlap(out) and not (index == 0 and self._runs_in_place(position, x, out)):
-                        found.append(position)
-        return found
-
-    def _runs_in_place(self, position: int, x: Storage, out: Storage) -> bool:
-        return position in self.choice.plan.in_place and x.address == out.address and x.placement.matches(out.placement)
+        """The inputs that the plan could overwrite before it has read them."""
+        return [
+            position
+            for out, hazards in zip(outs, self._hazards, strict=True)
+            if out is not None
+            for position, low, high, harmless in hazards
+            if low < (distance := out.address - inputs[position].address) < high and distance != harmless
+        ]
 
     def snapshot(self, position: int, x: Storage) -> Storage:
         """A private copy of an endangered input."""

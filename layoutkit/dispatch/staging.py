@@ -43,7 +43,7 @@ class Stager(NamedTuple):
 
     def stage(self, name: str, given: Placement, wanted: Placement, packing: Packing | None) -> Stage | None:
         """How to bring an input to the plan, or `None` if it serves as it is."""
-        stage = None
+        stage, name = None, f"the constant {name}" if given.constant else name
         if not serves(given, wanted):
             copy = self.copy(given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}")
             stage = Stage(wanted.key, wanted.span[1], copy)
@@ -55,7 +55,9 @@ class Stager(NamedTuple):
         pack = packing.run
         if self.traced:
             step = step_of("reorder", self.choice, hidden=True)
-            reason = f"{name} is packed for the kernel; lk.constant would keep that form"
+            reason = f"{name} is packed for the kernel" + (
+                "" if given.constant else "; lk.constant would keep that form"
+            )
             shape = "x".join(map(str, given.shape))
             step = replace(step, inputs=(wanted.describe(),), outputs=("packed",), problem=shape, reason=reason)
             pack = announced(pack, step)

@@ -23,6 +23,8 @@ from layoutkit.memory import Block
 
 MAX_POINTERS = 10
 CYCLES_PER_THREAD = 12_000  # waking a thread and waiting for it costs about half of this, so less work stays serial
+_STACK_BYTES = 16 * 1024
+STACK_SCRATCH_BYTES = _STACK_BYTES  # scratch memory up to this size costs no allocation
 _SCRATCH_ALIGNMENT = 4096  # prefetchers run to the end of a page, so threads do not share one
 
 
@@ -83,13 +85,18 @@ def launcher(
     layout = struct.Struct(f"{len(frame) + 1 + len(dtypes)}q{8 * (MAX_POINTERS - len(dtypes))}x")
     pack = partial(layout.pack, *frame)
 
-    def run(*addresses: int, _keep_alive: Packed = packed) -> None:
-        if scratch_bytes:
+    if scratch_bytes <= STACK_SCRATCH_BYTES:
+        pack = partial(pack, 0)
+
+        def run(*addresses: int) -> None:
+            start(pack(*addresses))
+    else:
+
+        def run(*addresses: int) -> None:
             scratch = Block(parts * scratch_bytes)
             start(pack(scratch.address, *addresses))
-        else:
-            start(pack(0, *addresses))
 
+    vars(run)["geometry"] = packed  # keeps its memory alive
     return run
 
 
@@ -102,11 +109,11 @@ def _call_kernel(frame: Any, share: Pointer) -> None:
 
 def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> None:
     """The loop that Numba's thread pool runs. Its one "array" starts at 0 with step 1, so it counts the parts."""
-    share = local("int64", 3)
+    share, stack = local("int64", 3), address(local("uint8", _STACK_BYTES))
     for part in range(first_part[0], first_part[0] + count[0]):
         share[0] = frame.jobs * part // frame.parts
         share[1] = frame.jobs * (part + 1) // frame.parts
-        share[2] = frame.scratch + part * frame.scratch_bytes
+        share[2] = frame.scratch + part * frame.scratch_bytes if frame.scratch else stack
         _call_kernel(frame, share)
 
 
@@ -128,7 +135,7 @@ def _share_type(scratch: types.Type) -> RecordType:
 
 @cache
 def _entry_points() -> tuple[Callable[[bytes], None], int]:
-    start = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(_start, _FRAME))
+    start = ctypes.CFUNCTYPE(None)(compiled(_start, _FRAME))  # without argtypes, ctypes passes bytes faster
     return start, compiled(_work, WORDS, WORDS, WORDS, _FRAME)
 
 

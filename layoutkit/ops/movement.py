@@ -27,8 +27,8 @@ def reorder(
     >>> lk.reorder(np.array([0.25, 1.25, 99.0], "float32"), dtype="int8", scale=2).numpy()
     array([  0,   2, 127], dtype=int8)
     """
-    if dtype is None and (isinstance(out, Tensor) or hasattr(out, "__dlpack__")):
-        dtype = as_tensor(out).dtype
+    if out is not None and dtype is None and hasattr(out, "__dlpack__"):
+        dtype = as_tensor(out).placement.dtype
     return apply(Reorder, (dtype, scale), (x,), layout, out, req, backend)
 
 
