@@ -69,8 +69,6 @@ def _mapping_for(request: Request[Problem]) -> Callable[[Program[Any]], None]:
         refuse_beyond(_MAX_ELEMENTS, "a tensor size", *(operand.layout.size for operand in operands))
         if problem.name.endswith("_backward") and not request.input(0).size:
             return _zero_gradients
-        if not all(operand.size for operand in operands):
-            raise Unsupported("oneDNN cannot compute a result from an empty input")
     return _MAPPINGS[problem.name]
 
 

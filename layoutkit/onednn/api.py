@@ -102,7 +102,6 @@ _SIGNATURES = {
     "memory_desc_create_with_string_tag": "i:pipis",  # exported by every 3.x, though no header declares it
     "memory_desc_create_with_strides": "i:pipip",
     "memory_desc_create_submemory": "i:pppp",
-    "memory_desc_equal": "i:pp",
     "memory_desc_get_size": "z:p",
     "memory_desc_query": "i:pip",
     "memory_desc_destroy": "i:p",

@@ -1,9 +1,9 @@
 """Convolution, deconvolution and the linear layer. To oneDNN they are three families with the same three passes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import product
-from math import prod
 from typing import NamedTuple
 
 from layoutkit import tags
@@ -85,7 +85,8 @@ def forward(program: Program[Conv | Deconv | Linear]) -> None:
         add = residual is not None or (may_add and y is target.placement)
         return layer.forward(Propagation.INFERENCE, has_bias, x, y, add, function)
 
-    recipe, x, y = _negotiate(layer, candidate, request.input(0), target.placement, target.free, Arg.SRC, Arg.DST)
+    y = program.destination(can_add=may_add)
+    recipe, x, y = _negotiate(layer, candidate, request.input(0), y, target.free, Arg.SRC, Arg.DST)
     slots = {Arg.SRC: program.read(0, x), Arg.DST: program.write(0, y)}
     slots[Arg.WEIGHTS] = program.read(1, layer.weights(recipe, Arg.WEIGHTS))
     if has_bias:
@@ -101,7 +102,8 @@ def backward(program: Program[ConvBackward | DeconvBackward | LinearBackward]) -
     layer, (dx, dw, dbias) = _layer_of(program.problem.forward), program.request.targets
     dy = program.request.input(0)
     if dx is not None:
-        recipe, x, dy = _negotiate(layer, layer.backward_data, dx.placement, dy, dx.free, Arg.DIFF_SRC, Arg.DIFF_DST)
+        x = program.destination()
+        recipe, x, dy = _negotiate(layer, layer.backward_data, x, dy, dx.free, Arg.DIFF_SRC, Arg.DIFF_DST)
         w = program.read(2, layer.weights(recipe, Arg.WEIGHTS))
         program.execute(recipe, {Arg.DIFF_DST: program.read(0, dy), Arg.WEIGHTS: w, Arg.DIFF_SRC: program.write(0, x)})
     if dw is not None or dbias is not None:
@@ -138,14 +140,17 @@ def _negotiate(
 def _layer_of(problem: Conv | Deconv | Linear) -> Layer:
     if isinstance(problem, Linear):
         batch, *item = problem.x_shape
-        if len(problem.x_shape) > MAX_COMPUTED_RANK:
-            item = [prod(item)]
+        if len(problem.x_shape) > MAX_COMPUTED_RANK or not problem.features:
+            item = [problem.features or 1]
         return Layer("inner_product", (batch, *item), (problem.y_shape[1], *item), problem.y_shape)
     conv = problem if isinstance(problem, Conv) else problem.conv
     if conv.algorithm == "winograd":
         raise Unsupported("oneDNN 3 has no Winograd convolution for this; use algorithm='direct' or 'auto'")
+    if not all(window.size for window in conv.windows):
+        raise Unsupported("oneDNN cannot convolve an input that is all padding")
+    conv = replace(conv, in_channels=conv.in_channels or conv.groups, out_channels=conv.out_channels or conv.groups)
     w_shape = conv.grouped_w_shape[conv.groups == 1 :]
-    if conv is problem:
+    if isinstance(problem, Conv):
         strides, _, *rest = geometry_of(conv.windows, [window.after for window in conv.windows])
         return Layer("convolution", conv.x_shape, w_shape, conv.y_shape, (Algorithm.CONVOLUTION,), (strides, *rest))
     if any(overhang(window) <= -window.stride for window in conv.windows):

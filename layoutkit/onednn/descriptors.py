@@ -32,7 +32,8 @@ def describe(placement: Placement, read_only: bool = False) -> Handle:
     if placement.strides is not None:
         return _of_strides(placement)
     parent = _parent(placement)
-    if parent is None or (placement.layout.is_padded and not read_only):
+    ragged = [axis for axis, extent in enumerate(placement.shape) if extent != placement.layout.padded_shape[axis]]
+    if parent is None or not all(read_only and parent.shape[axis] == placement.shape[axis] for axis in ragged):
         raise Unsupported(f"oneDNN cannot describe a {placement.describe()} that steps or cuts through a block")
     return _create("submemory", _of_layout(parent, placement.dtype), api.dims(placement.shape), api.dims(()))
 
@@ -73,7 +74,8 @@ def placement_of(descriptor: Descriptor) -> Placement:
     single = [shape[axis] <= tags.Format((), blocks, "").block_size(axis) for axis in range(rank)]
     order = tuple(sorted(range(rank), key=lambda axis: (-strides[axis], single[axis])))
     placement = dense(tags.Format(order, blocks, tags.familiar_names(order, blocks)), shape, FLOAT32)
-    if not library().functions["memory_desc_equal"](descriptor, describe(placement)):
+    gapped = any(placement.layout.strides[axis] != strides[axis] for axis in order if not single[axis])
+    if gapped or size_of(descriptor) > placement.span[1]:
         raise Unsupported("oneDNN chose a layout that no tag describes")
     return placement
 

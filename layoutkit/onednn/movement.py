@@ -47,7 +47,7 @@ def reorder(program: Program[Reorder]) -> None:
 
 def sum(program: Program[Sum]) -> None:
     request, scales = program.request, list(program.problem.scales)
-    y = usable(request.target.placement)
+    y = program.destination(can_add=True)
     xs = [usable(request.input(position)) for position in range(len(scales))]
     sources = [program.read(position, x) for position, x in enumerate(xs)]
     destination = program.write(0, y)
@@ -65,7 +65,7 @@ def concat(program: Program[Concat]) -> None:
     request, axis = program.request, program.problem.axis
     xs = {position: usable(x) for position, x in enumerate(request.inputs) if x is not None and x.size}
     refuse_beyond(_MAX_SOURCES, "a number of inputs", len(xs))
-    y = usable(request.target.placement)
+    y = program.destination()
     if any(x.shape[axis] % y.layout.format.block_size(axis) for x in xs.values()):
         y = dense(None, y.shape, y.dtype)  # oneDNN cannot join within a block
     descriptors = [describe(x) for x in xs.values()]
@@ -89,10 +89,10 @@ def concat_backward(program: Program[ConcatBackward]) -> None:
             describe(part, read_only=True)
     except Unsupported:
         dy = dense(None, dy.shape, dy.dtype)
-    source, adds = program.read(0, dy), []
+    source, adds, can_add = program.read(0, dy), [], dy.dtype == FLOAT32
     for (position, target), (offset, part) in zip(wanted.items(), parts_of(dy), strict=True):
-        dx = usable(target.placement)
-        if target.add and dx is target.placement and dx.dtype == FLOAT32:
+        dx = program.destination(position, can_add)
+        if target.add and can_add and dx is target.placement:
             adds.append(position)
         origin = source._replace(offset=offset * dy.dtype.itemsize)
         program.copy(part, origin, dx, program.write(position, dx), position in adds)

@@ -23,6 +23,8 @@ def lrn(program: Program[Lrn]) -> None:
 
 def lrn_backward(program: Program[LrnBackward]) -> None:
     forward, x = program.problem.forward, program.shared_placement(1)
+    if len(x.shape) == 4 and not x.layout.blocks and _lrn_terms(forward)[0] not in (3, 5):
+        x = dense("aBcd8b", x.shape, FLOAT32)  # the channels-last kernel crashes on size 1, and is wrong from 7 up
     hint, data = _lrn_recipe(forward, x, Propagation.TRAINING), describe(x)
     recipe = Recipe("lrn_backward", Algorithm.LRN_ACROSS_CHANNELS, data, data, data, *_lrn_terms(forward), hint.handle)
     source, workspace = program.read(1, x), program.workspace(recipe)

@@ -41,7 +41,9 @@ def activation_backward(program: Program[ActivationBackward]) -> None:
     forward, x = program.problem.forward, program.shared_placement(1)
     function, data = function_of(program, forward.kind, forward.slope), describe(x)
     hint = forward_recipe(function, x, Propagation.TRAINING)
-    recipe = Recipe("eltwise_backward", function.algorithm, data, data, data, function.alpha, function.beta, hint.handle)
+    recipe = Recipe(
+        "eltwise_backward", function.algorithm, data, data, data, function.alpha, function.beta, hint.handle
+    )
     slots = {Arg.DIFF_DST: program.read(0, x), Arg.SRC: program.read(1, x), Arg.DIFF_SRC: program.write(0, x)}
     program.execute(recipe, slots)
     program.in_place = [0]

@@ -18,9 +18,8 @@ _SWALLOWS = "oneDNN's max pool ignores NaN, and turns -inf into the lowest finit
 
 
 def pool(program: Program[Pool]) -> None:
-    problem, target = program.problem, program.request.target
-    x = usable(program.request.input(0))
-    y = _in_format_of(x, usable(target.placement))
+    problem, x = program.problem, usable(program.request.input(0))
+    y = _in_format_of(x, program.destination())
     recipe, factors = _forward(problem, x, y, Propagation.INFERENCE), _ceil_factors(problem)
     pooled = program.write(0, y) if factors is None else program.temporary(y)
     program.execute(recipe, {Arg.SRC: program.read(0, x), Arg.DST: pooled})

@@ -41,6 +41,8 @@ class Program(Generic[P]):
     def read(self, position: int, placement: Placement | None = None) -> Slot:
         """An input in this placement, or as a plain array. The dispatcher brings its first form."""
         placement = placement or dense(None, self.request.input(position).shape, FLOAT32)
+        if not self.request.input(position).size:  # a layer with no input channels gets one of zeros
+            return self.constant(np.zeros(placement.layout.size))
         first = self.inputs[position] = self.inputs[position] or placement
         if first.matches(placement):
             return Slot(position)
@@ -70,12 +72,18 @@ class Program(Generic[P]):
         self.own.append(memory)
         return Slot(len(self.inputs) + len(self.results) + len(self.own) - 1)
 
+    def destination(self, position: int = 0, can_add: bool = False) -> Placement:
+        """Where to compute a wanted result: at its target if that can be, and otherwise in the target's format."""
+        target = self.request.targets[position]
+        assert target is not None
+        return target.placement.compact() if target.add and not can_add else usable(target.placement)
+
     def shared_placement(self, position: int) -> Placement:
         """The one placement of an input and the first result, for primitives that need both to be alike."""
         x, target = usable(self.request.input(position)), self.request.targets[0]
         if len(x.shape) > MAX_COMPUTED_RANK:
             return dense(None, (*x.shape[:2], x.size // (x.shape[0] * x.shape[1])), x.dtype)
-        if target is not None and x.matches(target.placement):
+        if target is not None and x.matches(self.destination()):
             return x
         if target is not None and target.placement.dense and not self.request.input(position).dense:
             return target.placement  # the input is copied anyway
