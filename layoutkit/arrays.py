@@ -54,7 +54,7 @@ def raw_array(raw: Any, dtype: Any) -> NDArray[Any]:
             raise TypeError("bytes need a dtype, such as dtype='float32'")
         return array
     as_dtype(dtype)  # refuses what a tensor cannot hold, and teaches NumPy the name "bfloat16"
-    wanted = np.dtype(dtype)  # in the byte order given
+    wanted: np.dtype[Any] = np.dtype(dtype)  # in the byte order given
     if array.dtype == wanted:
         return array
     if array.itemsize != 1 and not (array.dtype.kind == "u" and array.itemsize == wanted.itemsize):

@@ -1,4 +1,4 @@
-"""What every test shares: the two backends, the thread count and the Hypothesis profiles."""
+"""What every test shares: the two backends, the thread count, guard pages and the Hypothesis profiles."""
 
 import os
 from functools import cache
@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layoutkit as lk
+from tests import guards
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -22,6 +23,15 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=500, derandomize=False)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--guard-pages", choices=["before", "after"], help="crash on any access outside an operand")
+
+
+def pytest_configure(config):
+    if side := config.getoption("guard_pages"):
+        guards.install(side)
 
 
 @cache

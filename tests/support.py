@@ -1,13 +1,19 @@
 """Storing, reading and checking tensors with NumPy alone, so that no kernel has a say in what a test expects."""
 
+import os
 import re
+import subprocess
+import sys
 from dataclasses import dataclass, field, replace
 from math import prod
+from pathlib import Path
 
 import numpy as np
 
 import layoutkit as lk
-from tests import reference
+from tests import guards, reference
+
+ROOT = Path(__file__).parent.parent
 
 # Of the largest expected value, or of 1: the tests' inputs are of order 1.
 TOLERANCES = {"float32": 1e-5, "float64": 1e-12}
@@ -33,7 +39,7 @@ def physical(values, tag, padding=0):
 def stored(values, tag=None, padding=np.nan):
     """A tensor of these values in any tag. Its padding is dirty unless told otherwise."""
     layout = lk.Layout(tag, values.shape)
-    return lk.from_buffer(physical(values, layout.tag, padding), layout)
+    return lk.from_buffer(guards.copy(physical(values, layout.tag, padding)), layout)
 
 
 def poisoned(shape, tag=None, dtype="float32"):
@@ -61,6 +67,16 @@ def assert_close(actual, expected, exact=False, name="the result"):
     if actual.placement.has_padding:
         is_padding = physical(np.zeros(actual.shape, bool), actual.layout.tag, True)
         assert not actual.buffer[is_padding].any(), f"the padding of {name}, {actual.layout}, is not zero"
+
+
+def python(*arguments, cwd=ROOT, status=0, **variables):
+    """The output of a new Python process, with these environment variables set, or unset by `None`."""
+    environment = {name: str(value) for name, value in (os.environ | variables).items() if value is not None}
+    command = [sys.executable, *map(str, arguments)]
+    # The limit only turns a hang into a failure, so it is far beyond what a busy machine needs.
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200)
+    assert done.returncode == status, f"{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    return done.stdout.strip()
 
 
 def as_tuple(results):

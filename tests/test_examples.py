@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import layoutkit as lk
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 SOURCES = [*ROOT.glob("layoutkit/**/*.py"), ROOT / "README.md", *ROOT.glob("docs/*.md")]
 WITH_EXAMPLES = sorted(path.relative_to(ROOT) for path in SOURCES if ">>> " in path.read_text("utf-8"))
 NAMES = {"lk": lk, "np": np}

@@ -18,7 +18,6 @@ class Reorder(Problem):
 
     name = "reorder"
     input_names = ("x",)
-    list_dtype = None
 
     shape: Shape
     source_dtype: np.dtype[Any]

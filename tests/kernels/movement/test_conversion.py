@@ -77,7 +77,9 @@ def test_every_pair_at_its_edges(source, target):
         assert_same(converted(x, target), reference.reorder(x, dtype=target))
 
 
-@pytest.mark.parametrize(("source", "target"), [("nchw", "nChw16c"), ("nhwc", "nChw8c"), ("nChw8c", "nchw"), ("nchw",) * 2])
+@pytest.mark.parametrize(
+    ("source", "target"), [("nchw", "nChw16c"), ("nhwc", "nChw8c"), ("nChw8c", "nchw"), ("nchw",) * 2]
+)
 def test_a_scale_for_each_channel(source, target):
     x, scales = normal(2, 21, 5, 7) * 9, np.resize([0.5, 4, -2, 16, 1], 21)
     y = lk.reorder(stored(x, source), target, dtype="int8", scale=scales, backend="numba")
