@@ -12,6 +12,7 @@ Index = tuple[int, ...]
 
 _ROWS, _COLUMNS = 24, 20  # a 16 × 16 block and the end of each axis; they bound the size of every picture
 _NARROW, _WIDE = 8, 16  # a row of memory grows until it is this narrow at least, and no wider than this
+_FEWEST = 4  # indices of an elided axis; fewer would be mostly dots, so it is held at one index
 _LONG_OFFSETS = 10**8  # past this, fewer cells fit
 
 
@@ -174,7 +175,9 @@ def _share(sizes: Sequence[int], room: int, wishes: Iterable[tuple[int, int]]) -
     counts = [1] * len(sizes)
     for position, wish in wishes:
         others = prod(counts) // counts[position]
-        counts[position] = max(counts[position], min(sizes[position], wish, room // others))
+        wanted = min(sizes[position], wish)
+        if room // others >= min(wanted, _FEWEST):
+            counts[position] = max(counts[position], min(wanted, room // others))
     return counts
 
 

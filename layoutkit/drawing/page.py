@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from layoutkit.drawing.svg import Figure
+from layoutkit.drawing.svg import MONO, Figure
 
-_LEAST_SCALE = 0.8  # figures shrink this far to stay side by side, and then wrap
+_LEAST_SCALE, _MOST_SCALE = 0.8, 1.25  # figures shrink this far to stay side by side, and then wrap
 
 
 def card(title: str, *pieces: str) -> str:
@@ -17,12 +17,12 @@ def card(title: str, *pieces: str) -> str:
 
 def paragraph(content: str) -> str:
     # The class keeps MathJax from reading a dollar sign as the start of a formula.
-    return f'<div class="tex2jax_ignore" style="max-width:62em;line-height:1.45">{escape(content)}</div>'
+    return f'<div class="tex2jax_ignore" style="max-width:70em;line-height:1.45">{escape(content)}</div>'
 
 
 def code(content: str) -> str:
     style = "margin:0;padding:8px 12px;border-radius:6px;background:#8a909922;white-space:pre-wrap;width:fit-content"
-    return f'<pre style="{style}">{escape(content)}</pre>'
+    return f'<pre style="{style};font:12.5px/1.5 {MONO}">{escape(content)}</pre>'
 
 
 def figures(labelled: Iterable[tuple[str, Figure]]) -> str:
@@ -30,7 +30,7 @@ def figures(labelled: Iterable[tuple[str, Figure]]) -> str:
     elements = []
     for label, figure in labelled:
         least = round(figure.width * _LEAST_SCALE)
-        style = f"flex:{least} 1 {least}px;min-width:0;max-width:{figure.width}px;height:auto"
+        style = f"flex:{least} 1 {least}px;min-width:0;max-width:{figure.width * _MOST_SCALE:g}px;height:auto"
         elements.append(figure.element(label, style))
     return f'<div style="display:flex;flex-wrap:wrap;gap:12px 24px;align-items:flex-start">{"".join(elements)}</div>'
 

@@ -33,7 +33,7 @@ def layout_html(layout: Layout) -> str:
         page.figures([("the parts of the tag", svg.parts_figure(words.parts(layout)))] if layout.shape else []),
         page.paragraph(f"{words.sentence(layout)} {words.padding(layout)}"),
         _panels(layout_panels(layout)),
-        page.code(f"offset = {words.formula(layout)}\n\n{words.recipe(layout)}"),
+        page.code(f"offset = {words.formula(layout)}\n\n# From the values x, in NumPy:\n{words.recipe(layout)}"),
     )
 
 
@@ -80,7 +80,7 @@ def tensor_html(storage: Storage) -> str:
     dirty = dirty_padding(storage)
     kind = ("constant " if placement.constant else "") + ("tensor in" if placement.dense else "view of")
     title = f"{str(placement.dtype)[:40]} {kind} {words.heading(placement.layout)}"
-    warning = f"Padding should be zero, but is not in {words.counted(len(dirty), 'slot')}."
+    warning = f"Padding should be zero, but it holds other values in {words.counted(len(dirty), 'slot')}."
     return page.card(title, page.paragraph(warning) if len(dirty) else "", _panels(tensor_panels(storage, dirty)))
 
 

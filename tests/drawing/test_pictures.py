@@ -161,7 +161,7 @@ def test_padding_that_is_not_zero_is_marked_wherever_it_is():
     assert "not zero" not in x._repr_html_()
     offset = x.layout.offset((1, 99, 20, 21)) + 4
     x.buffer[offset] = np.nan
-    assert "is not in 1 slot" in x._repr_html_()
+    assert "other values in 1 slot" in x._repr_html_()
     for cells in panels(x._repr_html_()):
         assert [cell for cell in cells if "not zero" in cell[0]] == [(f"padding at offset {offset} is not zero", "nan")]
 
