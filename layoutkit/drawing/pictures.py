@@ -13,6 +13,8 @@ from layoutkit.layout import Layout
 from layoutkit.steps import Step
 from layoutkit.storage import Storage
 
+_SVG_WIDTH = 1000  # pixels; in a wider file, the grids go below the words
+
 
 class Picture:
     """Something that Jupyter shows. Elsewhere it prints as a line of text."""
@@ -39,17 +41,17 @@ def layout_html(layout: Layout) -> str:
 
 def layout_svg(layout: Layout) -> str:
     """The same as a file of its own, on a white ground."""
-    panels = [svg.panel_figure(panel) for panel in layout_panels(layout)]
-    prose = [*wrap(words.sentence(layout), 130), words.padding(layout)]
-    code = [*wrap(f"offset = {words.formula(layout)}", 110), *words.recipe(layout).splitlines()]
-    sections = [
-        svg.caption(words.heading(layout), 17, font_weight="bold"),
-        svg.parts_figure(words.parts(layout)),
-        svg.stack([svg.caption(line, 12) for line in prose], 2),
-        *([svg.stack(panels, 28, across=True)] if panels else []),
-        svg.stack([svg.caption(line, 12, font_family=svg.MONO) for line in code], 2),
+    prose = wrap(f"{words.sentence(layout)} {words.padding(layout)}", 68)
+    formula = wrap(f"offset = {words.formula(layout)}", 110)
+    paragraphs = [(prose, svg.SANS), (formula, svg.MONO), (words.recipe(layout).splitlines(), svg.MONO)]
+    sections = [svg.caption(words.heading(layout), 17, font_weight="bold"), svg.parts_figure(words.parts(layout))]
+    sections += [
+        svg.stack([svg.caption(line, 12, font_family=font) for line in lines], 2) for lines, font in paragraphs
     ]
-    content = svg.stack(sections, 14)
+    content = svg.stack(sections, 18)
+    if panels := layout_panels(layout):
+        grids = svg.stack([svg.panel_figure(panel) for panel in panels], 20, across=True)
+        content = svg.stack([content, grids], 20, across=content.width + grids.width < _SVG_WIDTH)
     width, height = content.width + 48, content.height + 40
     ground = svg.box(0.5, 0.5, width - 1, height - 1, rx=10, fill="#fff", stroke="#d5d9de")
     return svg.Figure(width, height, ground + content.at(24, 20)).element(words.heading(layout), f"color:{INK}") + "\n"
