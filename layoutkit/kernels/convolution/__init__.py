@@ -1,0 +1,156 @@
+"""Convolution, deconvolution and the linear layer, forward and backward.
+
+Three computations make them all: a convolution's forward pass, its transposed pass, and the gradient of its weights.
+"""
+
+import ctypes
+from dataclasses import replace
+from typing import Any
+
+from layoutkit import views
+from layoutkit.kernels.convolution.channels import as_elements, as_vectors
+from layoutkit.kernels.convolution.correlation import Correlation
+from layoutkit.kernels.convolution.depthwise import group_size, plan_depthwise
+from layoutkit.kernels.convolution.direct import plan_direct
+from layoutkit.kernels.convolution.gradient import plan_depthwise_gradient, plan_gradient
+from layoutkit.kernels.convolution.slabs import Gradient
+from layoutkit.kernels.convolution.winograd.choice import cycles_of, gradient_size, winograd_sizes
+from layoutkit.kernels.convolution.winograd.forward import plan_winograd
+from layoutkit.kernels.convolution.winograd.gradient import plan_winograd_gradient
+from layoutkit.kernels.padding import with_zeroed_padding
+from layoutkit.layout import Shape
+from layoutkit.placement import Placement, dense
+from layoutkit.plan import Plan, Request, Target
+from layoutkit.problems import (
+    BatchNormBackward,
+    Conv,
+    ConvBackward,
+    Deconv,
+    DeconvBackward,
+    Linear,
+    LinearBackward,
+    Window,
+)
+
+
+def plan_conv(request: Request[Conv]) -> Plan:
+    x, w, bias, residual = request.input(0), request.input(1), *request.inputs[2:]
+    task = Correlation(request.problem, False, x, w, bias, residual, request.target, request.threads)
+    return with_zeroed_padding(_correlate(task, request.direct), request.threads)
+
+
+def plan_deconv(request: Request[Deconv]) -> Plan:
+    x, w, bias = request.input(0), request.input(1), request.inputs[2]
+    task = Correlation(request.problem.conv, True, x, w, bias, None, request.target, request.threads)
+    return _without_residual(with_zeroed_padding(_correlate(task, request.direct), request.threads))
+
+
+def plan_linear(request: Request[Linear]) -> Plan:
+    conv = _as_conv(request.problem)
+    x, w, bias = _reshaped(request.input(0), conv.x_shape), request.input(1), request.inputs[2]
+    task = Correlation(conv, False, x, w, bias, None, _reshaped_target(request.target, conv.y_shape), request.threads)
+    return _without_residual(with_zeroed_padding(_correlate(task, True), request.threads))
+
+
+def plan_conv_backward(request: Request[ConvBackward]) -> Plan:
+    return _backward(request, request.problem.forward, transposed=False)
+
+
+def plan_deconv_backward(request: Request[DeconvBackward]) -> Plan:
+    return _backward(request, request.problem.forward.conv, transposed=True)
+
+
+def plan_linear_backward(request: Request[LinearBackward]) -> Plan:
+    conv = _as_conv(request.problem.forward)
+    inputs = _reshaped(request.input(0), conv.y_shape), _reshaped(request.input(1), conv.x_shape), request.input(2)
+    dx, *others = request.targets
+    reshaped = replace(request, inputs=inputs, targets=(dx and _reshaped_target(dx, conv.x_shape), *others))
+    return _backward(reshaped, conv, transposed=False)
+
+
+def _correlate(task: Correlation, direct: bool) -> Plan:
+    sizes = winograd_sizes(task.conv, direct)
+    m = sizes[0] if len(sizes) == 1 else min(sizes, key=lambda m: cycles_of(task, m))
+    if m:
+        return plan_winograd(task, m, cycles_of(task, m))
+    size = group_size(task.conv)
+    return plan_depthwise(task, size) if size else plan_direct(task)
+
+
+def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
+    conv = task.conv
+    if not conv.out_pixels or not task.x.size:
+        zeros = weights.compact()
+        return Plan(lambda dy, x, dw: ctypes.memset(dw, 0, zeros.span[1]), (task.dy, task.x), (zeros,), "zeros")
+    size, m = group_size(conv), gradient_size(task, direct)
+    x = as_vectors(task.x, conv.in_channels) if size or m else as_elements(task.x)
+    task = replace(task, x=x, dy=_in_registers(task.dy, conv))
+    if m:
+        return plan_winograd_gradient(task)
+    return plan_depthwise_gradient(task, size) if size else plan_gradient(task)
+
+
+def _bias_gradient(dy: Placement, target: Target, threads: int) -> Plan:
+    """The sum of each channel, which is also the gradient of batch norm's beta."""
+    from layoutkit.kernels.batch_norm import plan_batch_norm_backward
+
+    problem, unused = BatchNormBackward(dy.dtype, dy.shape, 0.0, None), target.placement
+    plan = plan_batch_norm_backward(Request(problem, (dy, dy, unused, unused, None), (None, None, target), threads))
+    assert plan.inputs[0] is dy and not any(plan.inputs[1:])
+    return replace(plan, run=lambda dy, dbias: plan.run(dy, 0, 0, 0, 0, 0, 0, dbias))
+
+
+def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
+    """The gradients of a convolution or, with the roles of x and dy exchanged, of a deconvolution."""
+    (dy, x, w), threads = map(request.input, range(3)), request.threads
+    dx, dw, dbias = request.targets
+    if dw or dbias:  # one form of dy must serve every part
+        dy = _in_registers(dy, conv)
+    data = dx and _correlate(Correlation(conv, not transposed, dy, w, None, None, dx, threads), request.direct)
+    operands = (x, dy) if transposed else (dy, x)
+    weights = dw and _weights_gradient(Gradient(conv, *operands, threads), dw.placement, request.direct)
+    bias = dbias and _bias_gradient(dy, dbias, threads)
+
+    def run(dy: int, x: int, w: int, dx: int, dw: int, dbias: int) -> None:
+        if data:
+            data.run(dy, w, 0, 0, dx)
+        if weights:
+            weights.run(*((x, dy) if transposed else (dy, x)), dw)
+        if bias:
+            bias.run(dy, dbias)
+
+    plan = Plan(
+        run,
+        (data.inputs[0] if data else dy, weights and weights.inputs[0 if transposed else 1], data and data.inputs[1]),
+        (data and data.results[0], weights and weights.results[0], bias and bias.results[2]),
+        " + ".join(dict.fromkeys(part.implementation for part in (data, weights) if part)) or "sums",
+        adds=[*(data.adds if data else ()), *(bias.adds if bias else ())],
+        packings={2: data.packings[1]} if data and data.packings else {},
+    )
+    return with_zeroed_padding(plan, threads)
+
+
+def _in_registers(image: Placement, conv: Conv) -> Placement:
+    return as_vectors(image, image.shape[1] // (1 if group_size(conv) else conv.groups))
+
+
+def _without_residual(plan: Plan) -> Plan:
+    run = plan.run
+    return replace(plan, run=lambda x, w, bias, y: run(x, w, bias, 0, y), inputs=plan.inputs[:3], in_place=())
+
+
+def _as_conv(linear: Linear) -> Conv:
+    """A convolution of images of one pixel, whose channels are the features."""
+    batch, outputs = linear.y_shape
+    return Conv(linear.dtype, batch, linear.features, outputs, 1, (Window(1, 1, 1),), linear.w_shape)
+
+
+def _reshaped(placement: Placement, shape: Shape) -> Placement:
+    """The same memory at this shape if possible, and otherwise a placement for the dispatcher to stage."""
+    view = views.reshape(placement, shape)
+    return view if view and view.has_padding == placement.has_padding else dense(None, shape, placement.dtype)
+
+
+def _reshaped_target(target: Target, shape: Shape) -> Target:
+    placement = _reshaped(target.placement, shape)
+    return Target(placement, add=target.add and placement is views.reshape(target.placement, shape))

@@ -1,0 +1,54 @@
+"""One pass of a convolution over its data: forward, or transposed, from the result's shape to the input's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from layoutkit.kernels.convolution.channels import as_vectors
+from layoutkit.placement import Placement, dense
+from layoutkit.plan import Plan, Target
+from layoutkit.problems import Conv
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """`target = activation(weights applied to source + bias + residual)`. Transposed, it is also `deconv`."""
+
+    conv: Conv
+    transposed: bool
+    source: Placement
+    weights: Placement
+    bias: Placement | None
+    residual: Placement | None
+    target: Target
+    threads: int
+
+    @property
+    def reads(self) -> int:
+        """The source's channels in one group."""
+        return self.source.shape[1] // self.conv.groups
+
+    @property
+    def writes(self) -> int:
+        """The target's channels in one group."""
+        return self.target.placement.shape[1] // self.conv.groups
+
+    def destination(self, group: int) -> Placement:
+        """Where the result is computed. A residual is read with the same strides, so it may have to follow."""
+        y = as_vectors(self.target.placement, group)
+        if self.residual is not None and self.residual.axes != y.axes:
+            y = as_vectors((self.residual if self.target.free else y).compact(), group)
+        return y
+
+    def plan(self, run: Callable[..., None], source: Placement, weights: Placement, y: Placement, name: str) -> Plan:
+        """`run` takes the source, the weights, the bias, the residual and the result, and must add if `adds(y)`."""
+        bias = self.bias and dense(None, self.bias.shape, self.bias.dtype)
+        residual = self.residual and (self.residual if self.residual.axes == y.axes else y)
+        return Plan(run, (source, weights, bias, residual), (y,), name, adds=[0] * self.adds(y), in_place=[3])
+
+    def adds(self, y: Placement) -> bool:
+        return self.target.add and y.matches(self.target.placement)
+
+
+def panel_weights(conv: Conv, width: int, transposed: bool = False) -> Placement:
+    """The weights as [group, panel, tap, channel read, channel written within the panel]."""
+    return dense(f"aCxb{width}c" if transposed else f"aBxc{width}b", conv.grouped_w_shape, conv.dtype)

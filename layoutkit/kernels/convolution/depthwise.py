@@ -1,0 +1,124 @@
+"""Depthwise convolution, and groups so small that whole groups fit in one register.
+
+Each lane of a register is one channel, and is multiplied by its own weight. With `size` channels to a group there are
+`size` sums for each pixel, one for each output of the group, and the lanes of each group are added up at the end.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from layoutkit.kernels import host
+from layoutkit.kernels.convolution.channels import Channels, as_vectors, channels_of, load_channels
+from layoutkit.kernels.convolution.correlation import Correlation
+from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
+from layoutkit.kernels.convolution.patches import Work, plan_walk
+from layoutkit.kernels.convolution.product import ROWS, VECTORS
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    fma,
+    load,
+    loop,
+    shuffle,
+    splat,
+    stack,
+    unrolled,
+)
+from layoutkit.placement import Placement, dense
+from layoutkit.plan import Plan
+from layoutkit.problems import Conv
+
+_CACHE_SHARE = 1 / 4  # of the second-level cache, for a box
+
+
+class Depthwise(NamedTuple):
+    source: Channels
+    channels: int
+    slice_channels: int
+    taps: int
+    epilogue: Epilogue
+
+
+def group_size(conv: Conv) -> int | None:
+    """The channels in each group, if this kernel can serve."""
+    _, outputs, inputs, *_ = conv.grouped_w_shape
+    fits = 0 < inputs == outputs <= ROWS * VECTORS and host.lanes_of(conv.dtype) % inputs == 0
+    return inputs if fits and conv.groups > 1 else None
+
+
+def lane_weights(conv: Conv, size: int, transposed: bool = False) -> Placement:
+    """The weights as [register of channels, tap, channel written within the group, channel read]."""
+    groups = host.lanes_of(conv.dtype) // size
+    return dense(f"AxcB{groups}a{size}b" if transposed else f"AxbC{groups}a{size}c", conv.grouped_w_shape, conv.dtype)
+
+
+@cache
+def _convolve_patch(size: int) -> Callable[..., None]:
+    rows = min(ROWS, ROWS * VECTORS // size)
+
+    def convolve_patch(
+        g: Depthwise, slice: int, fresh: int, sources: Pointer, results: Pointer, pixels: int, taps: Pointer, tap_count: int,
+        scratch: Pointer, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer,
+    ) -> None:  # fmt: skip
+        for first in range(slice * g.slice_channels, min((slice + 1) * g.slice_channels, g.channels), x.lanes):
+            weights, count = w + first * g.taps * size, g.channels - first
+            for pixel in range(0, pixels - rows + 1, rows):
+                tile = _sums(size, rows, g, first, x, sources + pixel, weights, taps, tap_count)
+                finish(tile, 1, g.epilogue, first, count, results + pixel, bias, residual, y)
+            for pixel in range(pixels - pixels % rows, pixels):
+                row = _sums(size, 1, g, first, x, sources + pixel, weights, taps, tap_count)
+                finish(row, 1, g.epilogue, first, count, results + pixel, bias, residual, y)
+
+    return convolve_patch
+
+
+@unrolled
+def _sums(
+    size: int,
+    rows: int,
+    g: Depthwise,
+    first: Tile,
+    x: Pointer,
+    sources: Pointer,
+    w: Pointer,
+    taps: Pointer,
+    tap_count: Tile,
+) -> Tile:
+    pixels = [sources[row] for row in range(rows)]
+
+    def one_tap(tap: Tile, tile: Tile) -> Tile:
+        values = load_channels(x + taps[2 * tap], g.source, first, g.channels - first, pixels, rows)
+        weights = w + taps[2 * tap + 1]
+        return stack(*[fma(values, load(weights + j * w.lanes), tile[j * rows : (j + 1) * rows]) for j in range(size)])
+
+    tile = loop(0, tap_count, 1, one_tap, splat(0, x, x.lanes, size * rows))
+    return _add_within_groups([tile[j * rows : (j + 1) * rows] for j in range(size)])
+
+
+def _add_within_groups(outputs: list[Tile]) -> Tile:
+    """Lane j of each group becomes the sum of that group's lanes in `outputs[j]`. Each round settles one bit of j."""
+    lanes, bit = outputs[0].lanes, 1
+    while len(outputs) > 1:
+        own = [lane + lanes * bool(lane & bit) for lane in range(lanes)]
+        neighbours = [pick ^ bit for pick in own]
+        outputs = [
+            shuffle(a, b, own) + shuffle(a, b, neighbours) for a, b in zip(outputs[::2], outputs[1::2], strict=True)
+        ]
+        bit *= 2
+    return outputs[0]
+
+
+def plan_depthwise(task: Correlation, size: int) -> Plan:
+    conv, channels, lanes = task.conv, task.source.shape[1], host.lanes_of(task.conv.dtype)
+    source, y = as_vectors(task.source, channels), task.destination(channels)
+    # A slice is what lies side by side in memory, so that each job streams through its own part.
+    slice_channels = lanes if source.axes[1].blocks else channels
+    epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))
+    geometry = Depthwise(channels_of(source, channels), channels, slice_channels, conv.taps, epilogue)
+    pixel_bytes = (source.size + y.size) * conv.dtype.itemsize * slice_channels / y.size
+    cycles = conv.out_pixels * -(-channels // lanes) * (conv.taps * size / 2 + 6)
+    box_pixels = max(int(host.L2_BYTES * _CACHE_SHARE / pixel_bytes), 4 * ROWS)
+    work = Work(_convolve_patch(size), geometry, size * lanes, -(-channels // slice_channels), box_pixels, cycles)
+    run = plan_walk(conv, task.transposed, source, y, work, task.threads)
+    return task.plan(run, source, lane_weights(conv, size, task.transposed), y, "depthwise")

@@ -1,0 +1,110 @@
+"""What happens to sums on their way out: bias, residual, activation, and the write request."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from numba import int64
+
+from layoutkit.kernels.compiler import compiled
+from layoutkit.kernels.convolution.channels import (
+    Channels,
+    channels_of,
+    load_channels,
+    prefetch_channels,
+    store_channels,
+)
+from layoutkit.kernels.nonlinear import activate
+from layoutkit.kernels.records import pointer_type
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    address,
+    at_least,
+    at_most,
+    call,
+    either,
+    load,
+    load_rows,
+    local,
+    stack,
+    store,
+    store_rows,
+    unrolled,
+    when,
+)
+from layoutkit.placement import Placement
+from layoutkit.problems import DEFAULT_SLOPE
+
+_CEILINGS = {"relu": math.inf, "relu6": 6.0}  # these two clamp, which is cheap enough to be in every kernel
+
+
+class Epilogue(NamedTuple):
+    channels: Channels  # of the result, and of the residual, which has the same strides
+    ceiling: float  # if not zero, values are clamped between zero and this
+    activate: int  # the address of any other activation, or 0
+    add: bool
+
+
+def epilogue_of(y: Placement, group: int, activation: str | None, add: bool) -> Epilogue:
+    routine = 0
+    if activation is not None and activation not in _CEILINGS:
+        routine = compiled(_activation(activation, DEFAULT_SLOPE), pointer_type(y.dtype), int64)
+    return Epilogue(channels_of(y, group), _CEILINGS.get(activation or "", 0.0), routine, add)
+
+
+@unrolled
+def finish(
+    sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any, bias: Pointer, residual: Pointer, y: Pointer
+) -> None:
+    """Write `vectors` registers of channels at each of some pixels. `bias` and `residual` may be null.
+
+    The channels start at `first`, and `count` of them exist; only the last register may be short.
+    """
+    rows = sums.rows // vectors
+
+    def biased() -> Tile:
+        counts = [None] * (vectors - 1) + [count - (vectors - 1) * y.lanes]
+        return sums + stack(*[load(bias + first + v * y.lanes, None, counts[v]) for v in range(vectors)] * rows)
+
+    def plus(source: Pointer) -> Tile:
+        return sums + load_channels(source, e.channels, first, count, pixels, rows, vectors)
+
+    def clamped() -> Tile:
+        positive = at_least(sums, 0)
+        return either(e.ceiling < math.inf, lambda: at_most(positive, e.ceiling), lambda: positive)
+
+    def activated() -> Tile:
+        spilled = local(y, sums.rows * y.lanes)
+        store_rows(spilled, y.lanes, sums)
+        call(e.activate, spilled, sums.rows)
+        return load_rows(spilled, y.lanes, sums.rows)
+
+    def same() -> Tile:
+        return sums
+
+    sums = either(address(bias), biased, same)
+    sums = either(address(residual), lambda: plus(residual), same)
+    sums = either(e.ceiling, clamped, same)
+    sums = either(e.activate, activated, same)
+    sums = either(e.add, lambda: plus(y), same)
+    store_channels(y, e.channels, first, count, pixels, sums, vectors)
+
+
+@unrolled
+def prefetch_result(e: Any, first: Any, pixels: Any, rows: int, vectors: int, residual: Pointer, y: Pointer) -> None:
+    """Start fetching what `finish` will touch, so that the arithmetic hides the wait."""
+    prefetch_channels(y, e.channels, first, pixels, rows, vectors, 2)
+    with when(address(residual)):
+        prefetch_channels(residual, e.channels, first, pixels, rows, vectors, 2)
+
+
+@cache
+def _activation(kind: str, slope: float) -> Callable[..., None]:
+    def in_place(values: Pointer, vectors: int) -> None:
+        for vector in range(vectors):
+            at = values + vector * values.lanes
+            store(at, activate(kind, load(at), slope))
+
+    return in_place

@@ -1,0 +1,1 @@
+"""Winograd convolution, for 3×3 kernels of stride 1."""

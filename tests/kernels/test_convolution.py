@@ -1,0 +1,78 @@
+"""The paths of the convolution kernels that small random cases do not reach."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import layoutkit as lk
+from layoutkit.kernels import host
+from layoutkit.kernels.convolution.axes import segments_of
+from layoutkit.problems.window import slide
+from tests import reference
+from tests.support import poisoned, stored
+
+
+def integers(shape, seed):
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype("float32")
+
+
+def assert_exact(x_shape, w_shape, tag, **options):
+    """Forward, with a bias and a residual, and all three gradients. Small integers leave no room for rounding."""
+    x, w, bias = integers(x_shape, 0), integers(w_shape, 1), integers(w_shape[0], 2)
+    plain = reference.conv(x, w, bias, **options)
+    dy = integers(plain.shape, 3)
+    chosen = {"algorithm": "direct", "backend": "numba", **options}
+    y = lk.conv(stored(x, tag), w, bias, residual=stored(dy, tag), out=poisoned(dy.shape, tag), **chosen)
+    np.testing.assert_array_equal(y, plain + dy)
+    gradients = lk.conv_backward(stored(dy, tag), stored(x, tag), w, **chosen)
+    for actual, expected in zip(gradients, reference.conv_backward(dy, x, w, **options), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@given(*[st.integers(1, high) for high in (12, 5, 4, 3)], st.integers(0, 9), st.integers(0, 9), st.booleans())
+def test_segments_list_each_product_once(size, kernel, stride, dilation, before, after, transposed):
+    size = max(size, (kernel - 1) * dilation + 1 - before - after)
+    (window,) = slide((size,), (kernel,), stride, ((before, after),), dilation)
+    expected = [(o, o * stride - before + k * dilation, k) for o in range(window.out) for k in range(kernel)]
+    expected = [(i, o, k) if transposed else (o, i, k) for o, i, k in expected if 0 <= i < size]
+    segments = segments_of(window, transposed)
+    listed = [
+        (s.first + j * s.step, s.source + j * s.source_step + t * s.source_tap_step, s.tap + t * s.tap_step)
+        for s in segments
+        for j in range(s.count)
+        for t in range(s.taps)
+    ]
+    assert sorted(listed) == sorted(expected)
+    written = sorted(s.first + j * s.step for s in segments for j in range(s.count))
+    assert written == list(range(size if transposed else window.out))
+
+
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c", "nChw16c"])
+@pytest.mark.parametrize("channels", [(3, 64), (35, 61), (64, 70), (50, 130)], ids=str)
+def test_full_and_narrow_panels(tag, channels):
+    assert_exact((2, channels[0], 9, 11), (*channels[::-1], 3, 3), tag, padding=1)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_a_small_cache_cuts_the_work_into_chunks_slices_and_boxes(monkeypatch, kernel, stride):
+    monkeypatch.setattr(host, "L2_BYTES", 16 * 1024)
+    lk.dispatch.clear_plans()
+    assert_exact((2, 70, 23, 18), (135, 70, kernel, kernel), "nChw8c", stride=stride, padding=kernel // 2)
+    lk.dispatch.clear_plans()
+
+
+@pytest.mark.parametrize("groups", [1, 20])
+def test_many_pixels_are_summed_in_slabs(groups):
+    assert_exact((3, 20, 61, 67), (20, 20 // groups, 3, 3), "nChw16c", padding=1, groups=groups)
+
+
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c"])
+@pytest.mark.parametrize("size", [1, 2, 4, 8, 16, 24])
+def test_groups_of_each_size(tag, size):
+    assert_exact((2, 5 * size, 9, 16), (5 * size, size, 3, 3), tag, padding=1, stride=(2, 1), groups=5)
+
+
+def test_one_long_axis_is_cut_into_boxes():
+    assert_exact((1, 2, 9001), (3, 2, 40), "ncw", padding="same")
