@@ -12,13 +12,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutkit import tags
 from layoutkit.cases.notation import likeliest_operation
 from layoutkit.cases.table import OPERATIONS, Operation, row_of
+from layoutkit.comparison.values import POISON, stored
 from layoutkit.dtypes import as_dtype
 from layoutkit.layout import Layout, Shape, as_shape
 from layoutkit.problems import Operand, Problem
-from layoutkit.tensors import Tensor, TensorLike, constant, zeros
+from layoutkit.tensors import Tensor, TensorLike, constant
 
 Role = Literal["data", "weights", "vector"]
 _ROLES: dict[str, Role] = {"w": "weights", **dict.fromkeys(("bias", "mean", "var", "gamma", "beta"), "vector")}
@@ -54,7 +54,7 @@ class Case:
         layouts = [tag if shape else None for shape, tag in zip(shapes, _padded(self.layouts, count), strict=True)]
         for name in self.options.keys() - row.defaults.keys():
             raise ValueError(f"{self.operation} has no option {name!r}; it has {', '.join(row.defaults) or 'none'}")
-        options = {name: _tuples(value) for name, value in self.options.items()}
+        options = {name: _literal(value) for name, value in self.options.items()}
         changed = {name: value for name, value in options.items() if value != row.defaults[name]}
         vars(self).update(shapes=shapes, layouts=tuple(layouts), options=MappingProxyType(changed))
         for name, shape, tag in zip(self.input_names, shapes, layouts, strict=True):
@@ -168,9 +168,23 @@ class Case:
         """The same values, each stored in its layout by NumPy alone. `constants` makes all but the data constant."""
         tensors = []
         for array, tag, role in zip(self.arrays(seed, integers), self.layouts, self.roles, strict=True):
-            x = None if array is None else stored(array, tag)
+            x = None if array is None else stored(array, tag, Tensor)
             tensors.append(constant(x) if x is not None and constants and role != "data" else x)
         return tensors
+
+    def outs(self, req: str | Sequence[str] = "write", seed: int = 0) -> tuple[Tensor, ...]:
+        """An `out` for each result, in its default layout: seeded values to add to, and otherwise poison."""
+        results, rng, outs = self.problem.results, np.random.default_rng([seed, 1]), []
+        for result, request in zip(results, [req] * len(results) if isinstance(req, str) else req, strict=True):
+            like = result.like if result.like is not None and len(self.shapes[result.like] or ()) == len(result.shape) else None
+            tag = None if like is None else self.layouts[like]
+            if result is results[0] and self.result_layout not in (None, "any"):
+                tag = self.result_layout
+            out = stored(np.asarray(rng.uniform(1, 4, result.shape), self.problem.dtype), tag, Tensor)
+            if request != "add":
+                out.buffer.view(np.uint8).fill(POISON)
+            outs.append(out)
+        return tuple(outs)
 
     def arguments(self, operands: Sequence[TensorLike]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments of the public function, with these operands for the inputs."""
@@ -211,17 +225,6 @@ class Case:
         return f"{self.operation} {self.name or self.text} {layouts}{result}"
 
 
-def stored(array: NDArray[Any], layout: str | tags.Format | Layout | None) -> Tensor:
-    """A copy of the values in this layout, made by NumPy alone, so that neither backend has a say in it."""
-    tensor = zeros(array.shape, Layout(layout, array.shape), array.dtype)
-    view = tensor.strided_view()
-    if view is None:
-        tensor.buffer[tensor.placement.offsets()] = array
-    else:
-        view[...] = array
-    return tensor
-
-
 def _padded(entries: Sequence[Any], count: int) -> tuple[Any, ...]:
     return (*entries, *[None] * (count - len(entries)))
 
@@ -231,5 +234,8 @@ def _trimmed(entries: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(entries[: max((i + 1 for i, entry in enumerate(entries) if entry is not None), default=0)])
 
 
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+def _literal(value: Any) -> Any:
+    """An option as plain numbers and tuples, whose `repr` reads back."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_literal, value)) if isinstance(value, list | tuple) else value

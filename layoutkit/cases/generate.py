@@ -1,12 +1,13 @@
 """The small cases of each operation: its examples, and random ones."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from random import Random
 
 from layoutkit import tags
 from layoutkit.cases.case import Case
-from layoutkit.cases.table import OPERATIONS, row_of
+from layoutkit.cases.table import OPERATIONS, Operation, row_of
 
 COMMON_TAGS = ("abx", "axb", "aBx8b", "aBx16b")  # nchw, nhwc, nChw8c and nChw16c, at any rank
 _WEIGHT_TAGS = ("abx", "abx", "xba", "ABx8b8a", "ABx16b16a", "ABx4b16a4b", "Abx16a")
@@ -28,15 +29,16 @@ def random_tag(rng: Random, rank: int) -> str:
     return tags.Format(order, blocks, "").spell(tags.LETTERS)
 
 
+def _valid_draw(rng: Random, row: Operation) -> Case:
+    while True:
+        with suppress(ValueError):  # such as a window that does not fit
+            return Case(row.name, *row.draw(rng))
+
+
 def random_case(rng: Random, operation: str) -> Case:
     """Small random geometry and options. Most layouts are the common ones, and some are mixed or strange."""
     row = row_of(operation)
-    while True:
-        try:
-            case = Case((row.forward or row).name, *row.draw(rng))
-            break
-        except ValueError:  # such as a window that does not fit
-            continue
+    case = _valid_draw(rng, row.forward or row)
     if "residual" in case.input_names and rng.random() < 0.25:
         case = case.with_residual()
     case = (case.backward() if row.forward else case).in_layout(rng.choice(COMMON_TAGS), rng.choice(_WEIGHT_TAGS))

@@ -26,6 +26,7 @@ _SIZE_KEYS = _WINDOW_KEYS[::6]
 class Notation(NamedTuple):
     read: Callable[[str], Sketch]
     write: Callable[[Any], str]
+    template: str  # a small problem with `{c}` channels, and `{k}` of a second kind if it has any
 
 
 def likeliest_operation(text: str) -> str:
@@ -214,14 +215,16 @@ def _write_concat(concat: Concat) -> str:
     return ":".join(map(_write_dims, concat.shapes))
 
 
-CONV = Notation(lambda text: _read_convolution(text, transposed=False), _write_convolution)
-DECONV = Notation(lambda text: _read_convolution(text, transposed=True), _write_convolution)
-POOL = Notation(_read_pool, _write_pool)
-LINEAR = Notation(_read_linear, _write_linear)
-LRN = Notation(_read_lrn, _write_lrn)
-BATCH_NORM = Notation(lambda text: _read_batch_norm(text, vectors=4), lambda norm: _write_x(norm.shape))
+_IMAGE, _TWO_KINDS = "mb2ic{c}ih5iw4", "mb2ic{c}oc{k}_ih5kh3ph1_iw4kw3pw1"
+
+CONV = Notation(lambda text: _read_convolution(text, transposed=False), _write_convolution, _TWO_KINDS)
+DECONV = Notation(lambda text: _read_convolution(text, transposed=True), _write_convolution, _TWO_KINDS)
+POOL = Notation(_read_pool, _write_pool, "mb2ic{c}_ih5kh3sh2ph1_iw4kw3sw2pw1")
+LINEAR = Notation(_read_linear, _write_linear, _IMAGE + "oc{k}")
+LRN = Notation(_read_lrn, _write_lrn, _IMAGE + "alpha1")
+BATCH_NORM = Notation(lambda text: _read_batch_norm(text, vectors=4), lambda norm: _write_x(norm.shape), _IMAGE)
 BATCH_NORM_TRAINING = BATCH_NORM._replace(read=lambda text: _read_batch_norm(text, vectors=2))
-REORDER = Notation(lambda text: (_read_shapes(text), {}), lambda problem: _write_dims(problem.shape))
+REORDER = Notation(lambda text: (_read_shapes(text), {}), lambda problem: _write_dims(problem.shape), "2x{c}x5x4")
 ACTIVATION = REORDER._replace(read=lambda text: (_read_shapes(text), {"kind": "relu"}))
 SUM = REORDER._replace(read=_read_sum)
-CONCAT = Notation(_read_concat, _write_concat)
+CONCAT = Notation(_read_concat, _write_concat, "2x{c}x5x4:2x{k}x5x4")

@@ -42,6 +42,17 @@ def changed(observer: Callable[[Step], None] | None = None, **policy: Any) -> It
         current.reset(token)
 
 
+@contextmanager
+def privately_observed() -> Iterator[list[Step]]:
+    """Within the block, the steps of traced calls go to this list, and to no other observer."""
+    steps: list[Step] = []
+    token = current.set(current.get()._replace(observers=(steps.append,)))
+    try:
+        yield steps
+    finally:
+        current.reset(token)
+
+
 def use_backend(backend: str) -> AbstractContextManager[None]:
     """Within the block, operations that name no backend use this one. Other threads and tasks are not affected.
 
