@@ -176,7 +176,11 @@ class Case:
         """An `out` for each result, in its default layout: seeded values to add to, and otherwise poison."""
         results, rng, outs = self.problem.results, np.random.default_rng([seed, 1]), []
         for result, request in zip(results, [req] * len(results) if isinstance(req, str) else req, strict=True):
-            like = result.like if result.like is not None and len(self.shapes[result.like] or ()) == len(result.shape) else None
+            like = (
+                result.like
+                if result.like is not None and len(self.shapes[result.like] or ()) == len(result.shape)
+                else None
+            )
             tag = None if like is None else self.layouts[like]
             if result is results[0] and self.result_layout not in (None, "any"):
                 tag = self.result_layout

@@ -17,7 +17,10 @@ def repeating(request: Request[Problem], options: Sequence[Any], seed: int) -> s
     named = dict(zip(row_of(problem.name).defaults, options, strict=True))
     if isinstance(problem, Reorder):
         named["dtype"] = problem.dtype.name
-    shapes, layouts = [x and x.shape for x in inputs], [x.layout.name if x and len(x.shape) > 1 else None for x in inputs]
+    shapes, layouts = (
+        [x.shape if x else None for x in inputs],
+        [x.layout.name if x and len(x.shape) > 1 else None for x in inputs],
+    )
     result_layout = first.placement.layout.name if first and first.placement.shape else None
     case = Case(problem.name, shapes, named, layouts, result_layout, request.input(0).dtype.name)
     reqs = ["null" if target is None else "add" if target.add else "write" for target in request.targets]
@@ -35,4 +38,6 @@ def read_case(text: str) -> Case:
                 return Case(*map(ast.literal_eval, positional), **named)
         raise ValueError("it is not one call of Case")
     except (SyntaxError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise ValueError(f"cannot read {reprlib.repr(text)}; paste a Case(...) as a report prints it: {error}") from None
+        raise ValueError(
+            f"cannot read {reprlib.repr(text)}; paste a Case(...) as a report prints it: {error}"
+        ) from None

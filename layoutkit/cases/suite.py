@@ -22,8 +22,25 @@ _DRAWS_FOR_EACH = 50  # the rarest rank is about a tenth of the draws
 
 # One of each kind of layer, with the layout that it is checked in.
 _REAL_LAYERS = {
-    "alexnet": {"conv1": "abx", "norm1": "aBx8b", "pool1": "aBx8b", "conv2": "aBx8b", "norm2": "abx", "conv3": "axb", "fc8": "abx"},
-    "resnet18": {"conv1": "abx", "conv1.bn": "aBx16b", "maxpool": "aBx16b", "layer1.0.conv1": "aBx16b", "layer1.0.add": "aBx8b", "layer2.0.conv1": "aBx8b", "layer2.0.downsample": "axb", "avgpool": "axb"},
+    "alexnet": {
+        "conv1": "abx",
+        "norm1": "aBx8b",
+        "pool1": "aBx8b",
+        "conv2": "aBx8b",
+        "norm2": "abx",
+        "conv3": "axb",
+        "fc8": "abx",
+    },
+    "resnet18": {
+        "conv1": "abx",
+        "conv1.bn": "aBx16b",
+        "maxpool": "aBx16b",
+        "layer1.0.conv1": "aBx16b",
+        "layer1.0.add": "aBx8b",
+        "layer2.0.conv1": "aBx8b",
+        "layer2.0.downsample": "axb",
+        "avgpool": "axb",
+    },
     "mobilenet": {"conv1.relu6": "axb", "dw2": "aBx16b", "pw2": "aBx16b", "dw3": "axb"},
 }
 _TRAINED = ("alexnet.norm1", "resnet18.maxpool", "resnet18.layer1.0.conv1", "mobilenet.dw3")  # also run backward
@@ -113,5 +130,9 @@ def _with_winograd(cases: Iterable[Case]) -> Iterator[Case]:
     for case in cases:
         yield case
         conv = getattr(case.problem, "forward", case.problem)
-        if isinstance(conv, Conv) and conv.groups == 1 and [(w.kernel, w.stride, w.dilation) for w in conv.windows] == [(3, 1, 1)] * 2:
+        if (
+            isinstance(conv, Conv)
+            and conv.groups == 1
+            and [(w.kernel, w.stride, w.dilation) for w in conv.windows] == [(3, 1, 1)] * 2
+        ):
             yield case.with_options(algorithm="winograd")

@@ -69,7 +69,9 @@ def run(arguments: Namespace) -> int:
         if not console.is_terminal:
             console.width = 160  # a file or a pipe has no edge to fold at
         if not onednn:
-            console.print(f"oneDNN is not available, so Numba's float32 is checked against its float64: {onednn.reason}")
+            console.print(
+                f"oneDNN is not available, so Numba's float32 is checked against its float64: {onednn.reason}"
+            )
         _print(console, outcomes)
         tally = f"{counts['ok']:,} agree, {counts['mismatch']:,} differ, {counts['unchecked']:,} unchecked"
         console.print(f"{title}, {len(outcomes):,} cases: {tally}", style="bold", soft_wrap=True)
@@ -87,9 +89,13 @@ def _outcomes(cases: Sequence[Case], seed: int, reqs: list[str], jobs: int) -> I
     families = defaultdict(list)
     for position, case in enumerate(cases):
         families[case.operation].append((position, case))
-    batches = [family[start : start + _BATCH] for family in families.values() for start in range(0, len(family), _BATCH)]
+    batches = [
+        family[start : start + _BATCH] for family in families.values() for start in range(0, len(family), _BATCH)
+    ]
     threads = max(get_num_threads() // jobs, 1)
-    pool = ProcessPoolExecutor(min(jobs, len(batches)), multiprocessing.get_context("spawn"), set_num_threads, (threads,))
+    pool = ProcessPoolExecutor(
+        min(jobs, len(batches)), multiprocessing.get_context("spawn"), set_num_threads, (threads,)
+    )
     try:
         for future in as_completed([pool.submit(_check_batch, batch, seed, reqs) for batch in batches]):
             yield from future.result()
@@ -131,7 +137,9 @@ def _print(console: Console, outcomes: Sequence[Outcome]) -> None:
         rows[f"{case.operation} {algorithm}".strip(), alone, outcome.status].append(outcome)
 
     names = "operation", "problem", "layout", "result", "max error", "oneDNN runs", "Numba ms", "oneDNN ms"
-    columns = [Column(name, justify="right" if name.endswith((" ms", "error")) else "left", overflow="fold") for name in names]
+    columns = [
+        Column(name, justify="right" if name.endswith((" ms", "error")) else "left", overflow="fold") for name in names
+    ]
     table = Table(*columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for (operation, _, status), group in rows.items():
         first = group[0].case

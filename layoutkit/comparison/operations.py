@@ -23,7 +23,9 @@ _PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
 def altered(problem: P, **changes: Any) -> P:
     """The problem with those of these fields that it has changed, also in any problem inside it."""
     own = {field.name: getattr(problem, field.name) for field in fields(problem)}
-    inner = {name: altered(value, **changes) for name, value in own.items() if isinstance(value, Problem)}
+    inner: dict[str, Any] = {
+        name: altered(value, **changes) for name, value in own.items() if isinstance(value, Problem)
+    }
     return replace(problem, **inner, **{name: value for name, value in changes.items() if name in own})
 
 

@@ -51,7 +51,7 @@ class Evidence:
             return None
         cuts = {0: slice(None), 1: slice(1, None), -1: slice(-1)}
         for shift in sorted(product(*[(0, 1, -1) if size > 2 else (0,) for size in shape[2:]]), key=np.count_nonzero):
-            here, there = ((..., *(cuts[sign * step] for step in shift)) for sign in (1, -1))
+            here, there = (tuple(cuts[sign * step] for step in (0, 0, *shift)) for sign in (1, -1))
             if self.wrong[here].mean() > 0.25 and close(self.actual[here], self.expected[there], self.allowed[there]):
                 moves = " and ".join(f"{step:+} along {self._name(axis)}" for axis, step in enumerate(shift, 2) if step)
                 return f"the right values, shifted by {moves}: the padding or an index is off by one"

@@ -85,7 +85,9 @@ def examine(actual: Storage, expected: Array, allowed: Array, sides: Sides, layo
     placement, values = actual.placement, actual.gather()
     if values.shape != expected.shape:
         hint = "; shapes are in logical order, whatever the layout" if values.size == expected.size else ""
-        return Report("mismatch", f"{sides[0]} has shape {values.shape}, but {sides[1]} has {expected.shape}{hint}", np.inf)
+        return Report(
+            "mismatch", f"{sides[0]} has shape {values.shape}, but {sides[1]} has {expected.shape}{hint}", np.inf
+        )
     if not values.size:
         return Report("ok", f"{sides[0]} and {sides[1]} are both empty", layout=placement.layout)
 
@@ -101,7 +103,8 @@ def examine(actual: Storage, expected: Array, allowed: Array, sides: Sides, layo
         summary = f"{sides[0]} and {sides[1]} differ in {count:,} of {values.size:,} elements"
         report = report.noting(
             f"the worst is at index {worst}, offset {offset} of {placement.describe()}: "
-            f"{sides[0]} has {values[worst]!s} and {sides[1]} has {expected[worst]!s}, allowed error {allowed[worst]:.2g}",
+            f"{sides[0]} has {values[worst]!s} and {sides[1]} has {expected[worst]!s}, "
+            f"allowed error {allowed[worst]:.2g}",
             *Evidence(actual, values, expected, allowed, wrong, [placement.layout, *layouts]).describe(),
         )
     elif dirty.size:

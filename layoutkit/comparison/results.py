@@ -20,7 +20,7 @@ _FLOAT64 = np.dtype("float64")
 
 @dataclass(frozen=True)
 class Referee:
-    """One call's inputs, and a way to compute other problems on them. Lists of results hold `None` for a skipped one."""
+    """One call's inputs, and a way to compute other problems on them. A result that is skipped is `None`."""
 
     problem: Problem
     inputs: Sequence[Storage | None]
@@ -68,7 +68,9 @@ class Referee:
                 report = report.noting(*self._causes(position, (values, theirs), limit, sides))
                 if settle and self.problem.dtype != _FLOAT64 and is_float(theirs.dtype):
                     report = report.noting(self._blame(position, (values, theirs), limit, sides))
-            reports.append(report.about(self.problem.name if self.problem.single else f"{self.problem.name}, {result.name}"))
+            reports.append(
+                report.about(self.problem.name if self.problem.single else f"{self.problem.name}, {result.name}")
+            )
         worst = gravest(reports)
         others = [f"also {report.summary}" for report in reports if not report.ok and report is not worst]
         return replace(worst, max_error=max(report.max_error for report in reports)).noting(*others)
@@ -89,7 +91,7 @@ class Referee:
             for side, mine in zip(sides, answers, strict=True):
                 if close(mine, misread, 2 * allowed) and not close(self.direct[position], misread, allowed):
                     name = self.problem.input_name(index)
-                    yield f"the blocks are swapped: {side} reads {name} as {swapped.describe()}, but it is {layout.name}"
+                    yield f"blocks are swapped: {side} reads {name} as {swapped.describe()}, but it is {layout.name}"
 
     def _blame(self, position: int, answers: tuple[Array, Array], allowed: Array, sides: Sides) -> str:
         truth = self.float64[position]

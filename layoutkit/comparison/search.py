@@ -115,7 +115,11 @@ def _format(corner: _Corner) -> tags.Format:
 def find_layouts(raw: Array, expected: Array, allowed: Array) -> list[Layout]:
     """Layouts with fewer blocks come first. Of those that are the same memory, only the familiar ones are kept."""
     if not expected.ndim or not expected.size or raw.size < expected.size:
-        return [Layout(None, expected.shape)] if raw.size == expected.size and close(raw, expected.ravel(), allowed) else []
+        return (
+            [Layout(None, expected.shape)]
+            if raw.size == expected.size and close(raw, expected.ravel(), allowed)
+            else []
+        )
     search = _Search(raw, expected, allowed)
     found: dict[object, Layout] = {}
 
@@ -139,6 +143,10 @@ def find_layouts(raw: Array, expected: Array, allowed: Array) -> list[Layout]:
 
     def complexity(layout: Layout) -> tuple[int, bool, int]:
         unfamiliar = layout not in found.values()
-        return len(layout.blocks), unfamiliar, unfamiliar and sum(a > b for a, b in combinations(layout.format.order, 2))
+        return (
+            len(layout.blocks),
+            unfamiliar,
+            unfamiliar and sum(a > b for a, b in combinations(layout.format.order, 2)),
+        )
 
     return sorted([*found.values(), *islice(others(), MAX_FOUND)], key=complexity)[:MAX_FOUND]

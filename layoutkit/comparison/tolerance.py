@@ -50,7 +50,7 @@ def sizes(values: Array) -> Array:
 
 def rounding(expected: Array, dtypes: Iterable[np.dtype[Any]], terms: int, magnitude: Array | float) -> Array:
     """The formula, for the coarsest of the dtypes. Integers are exact, and half precision computes in float32."""
-    formats = [ml_dtypes.finfo(dtype) for dtype in dtypes if is_float(dtype)]
+    formats = [ml_dtypes.finfo(dtype) for dtype in dtypes if is_float(dtype)]  # type: ignore[no-untyped-call]
     if not formats:
         return np.zeros(())
     stored = max(float(format.eps) for format in formats)

@@ -69,7 +69,7 @@ _audit: ContextVar[Audit | None] = ContextVar("layoutkit audit", default=None)
 
 
 class CheckedCall(Call):
-    def __init__(self, request: Request[Problem], policy: mode.Policy, options: tuple[Any, ...] | None = None) -> None:
+    def __init__(self, request: Request[Problem], policy: mode.Policy, options: tuple[Any, ...]) -> None:
         super().__init__(replace(request, direct=True), "numba", traced=True)
         self.options = options
         self.peer: Call | None = None
@@ -85,7 +85,9 @@ class CheckedCall(Call):
     def __call__(self, inputs: Sequence[Any], outs: Sequence[S | None], wrap: type[S]) -> list[S | None]:
         recording, targets = _audit.get(), self.request.targets
         audit, outs = recording or Audit(), outs or [None] * len(targets)
-        added = [out.gather() if out is not None and t and t.add else None for out, t in zip(outs, targets, strict=True)]
+        added = [
+            out.gather() if out is not None and t and t.add else None for out, t in zip(outs, targets, strict=True)
+        ]
         results, verdict = self._check(inputs, added, audit)
         report, ran = verdict.report, step_of(self.request.problem.name, self.choice)
         seconds = sum(run.seconds for run in verdict[1:] if run)
@@ -109,7 +111,7 @@ class CheckedCall(Call):
         elif self.peer:
             theirs, steps = _run_poisoned(self.peer, inputs, added, _OTHER_POISON, audit.warm)
             onednn = Run(self.peer.choice.plan.implementation, sum(step.seconds for step in steps))
-            report = referee.judge(ours, [y and y.gather() for y in theirs], ("numba", "onednn"), settle=True)
+            report = referee.judge(ours, _gathered(theirs), ("numba", "onednn"), settle=True)
             if report.wrong_count and (difference := known_difference(problem, referee.arrays)):
                 report = report.noting(f"a known difference: {difference}")
             for padding in filter(None, (describe_padding(y, "onednn") for y in theirs if y)):
@@ -119,7 +121,7 @@ class CheckedCall(Call):
             report = referee.judge(ours, referee.float64, ("numba", "float64"))
         else:
             report = Report("unchecked", f"only Numba ran, because {self.refusal}").about(problem.name)
-        if report.status == "mismatch" and self.options is not None:
+        if report.status == "mismatch":
             from layoutkit.cases.commands import repeating  # only the table of cases knows the options by name
 
             report = report.noting(repeating(self.request, self.options, audit.seed))
@@ -127,7 +129,11 @@ class CheckedCall(Call):
 
 
 def referee_of(
-    problem: Problem, inputs: Sequence[Storage | None], wanted: Sequence[bool], added: Sequence[Array | None], tolerance: Tolerance
+    problem: Problem,
+    inputs: Sequence[Storage | None],
+    wanted: Sequence[bool],
+    added: Sequence[Array | None],
+    tolerance: Tolerance,
 ) -> Referee:
     """A referee that computes on Numba in plain layouts, where a fault that depends on the layout cannot mislead it."""
 
@@ -135,8 +141,10 @@ def referee_of(
         plain = [None if x is None else stored(x, None, Storage) for x in arrays]
         results = zip(problem.results, wanted, strict=True)
         targets = tuple(Target(dense(None, y.shape, problem.dtype)) if keep else None for y, keep in results)
-        request = Request(problem, tuple(x and x.placement for x in plain), targets, get_num_threads(), direct=True)
-        return [y and y.gather() for y in Call(request, "numba", traced=False)(plain, (), Storage)]
+        request = Request(
+            problem, tuple(x.placement if x else None for x in plain), targets, get_num_threads(), direct=True
+        )
+        return _gathered(Call(request, "numba", traced=False)(plain, (), Storage))
 
     return Referee(problem, inputs, added, solve, tolerance)
 
@@ -152,6 +160,10 @@ def _run_poisoned(
         with mode.privately_observed() as steps:
             Call.__call__(call, inputs, outs, Storage)
     return outs, steps
+
+
+def _gathered(results: Sequence[Storage | None]) -> list[Array | None]:
+    return [None if y is None else y.gather() for y in results]
 
 
 def _deliver(result: Storage | None, out: S | None, wrap: type[S]) -> S | None:

@@ -70,7 +70,9 @@ def _first_fault(reports: list[Report]) -> Report:
     worst = gravest(reports)
     position = next(i for i, report in enumerate(reports, 1) if report is worst)
     agreed = [report for report in reports if report.ok]
-    unchecked = [f"unchecked {report.summary}" for report in reports if report.status == "unchecked" and report is not worst]
+    unchecked = [
+        f"unchecked {report.summary}" for report in reports if report.status == "unchecked" and report is not worst
+    ]
     if worst.status == "unchecked":
         worst = replace(worst, max_error=max((report.max_error for report in agreed), default=0.0))
     where = f"this is operation {position} of {len(reports)}, of which {len(agreed)} agree"

@@ -61,9 +61,13 @@ def _storages(values: Array, tags_given: Sequence[str] | None) -> Iterator[tuple
 def view_of(values: Array, format: tags.Format, steps: Sequence[int]) -> Tensor:
     """The values as a slice of a poisoned parent. It leaves a margin on the first two axes and on the last."""
     margins = [int(axis in (0, 1, values.ndim - 1)) for axis in range(values.ndim)]
-    shape = tuple(size * abs(step) + 2 * margin for size, step, margin in zip(values.shape, steps, margins, strict=True))
+    shape = tuple(
+        size * abs(step) + 2 * margin for size, step, margin in zip(values.shape, steps, margins, strict=True)
+    )
     parent = filled(dense(format, shape, values.dtype), POISON)
     inside = tuple(slice(margin, size - margin) for size, margin in zip(shape, margins, strict=True))
-    view = Tensor(parent.placement, parent.address, parent.owner)[inside][tuple(slice(None, None, step) for step in steps)]
+    view = Tensor(parent.placement, parent.address, parent.owner)[inside][
+        tuple(slice(None, None, step) for step in steps)
+    ]
     scatter(view, np.asarray(values))
     return view

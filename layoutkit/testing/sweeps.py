@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -51,21 +52,27 @@ def sweep(
     __tracebackhide__ = True  # pytest then points at the caller's line
     if isinstance(operation, str) or callable(operation):
         name = operation if isinstance(operation, str) else operation.__name__
-        cases = [case for tag in ([layouts] if isinstance(layouts, str) else layouts) for case in _edges(name, tag, weights, options)]
+        cases = [
+            case
+            for tag in ([layouts] if isinstance(layouts, str) else layouts)
+            for case in _edges(name, tag, weights, options)
+        ]
     else:
         cases = [case.with_options(**options) for case in operation]
     if not cases:
         raise ValueError("sweep: there are no cases to run; give at least one layout or case")
     cases.sort(key=lambda case: sum(prod(shape) for shape in case.shapes if shape))
-    requests = [choice("sweep: each of reqs", req, ("write", "add")) for req in reqs] or [None]
-    trials = [(case, req) for case in cases for req in requests]
+    requests = [choice("sweep: each of reqs", req, ("write", "add")) for req in reqs]
+    trials = list(product(cases, requests if requests else (None,)))
     reports = []
     for report in (executor.map if executor else map)(partial(_try, function, Tolerance(rtol, atol), options), trials):
         if not report.ok:
             raise Mismatch(report)
         reports.append(report)
     worst = gravest(reports)
-    return replace(worst, summary=f"all {len(trials)} cases agree; the largest error is {worst.max_error:.3g}", details=())
+    return replace(
+        worst, summary=f"all {len(trials)} cases agree; the largest error is {worst.max_error:.3g}", details=()
+    )
 
 
 def _edges(operation: str, tag: str, weights: str | None, options: dict[str, Any]) -> list[Case]:
@@ -73,12 +80,18 @@ def _edges(operation: str, tag: str, weights: str | None, options: dict[str, Any
     template = row_of(operation).notation.template
     formats = [Layout(given, (1, 1, 1, 1)).format for given in (tag, weights)]
     block = max(_LEAST_BLOCK, *(format.block_size(axis) for format in formats for axis in (0, 1)))
-    pairs = [pair for n in range(1, 2 * block + 2) for pair in ((n, n), (n, block), (block, n))[: 3 if "{k}" in template else 1]]
+    pairs = [
+        pair
+        for n in range(1, 2 * block + 2)
+        for pair in ((n, n), (n, block), (block, n))[: 3 if "{k}" in template else 1]
+    ]
     texts = dict.fromkeys(template.format(c=c, k=k) for c, k in pairs)
     return [Case.parse(text, operation, **options).in_layout(tag, weights) for text in texts]
 
 
-def _try(function: Callable[..., Any], tolerance: Tolerance, options: dict[str, Any], trial: tuple[Case, str | None]) -> Report:
+def _try(
+    function: Callable[..., Any], tolerance: Tolerance, options: dict[str, Any], trial: tuple[Case, str | None]
+) -> Report:
     case, req = trial
     return _compare(function, tolerance, options, case, req).noting(
         f"the smallest case that fails is {case!r}" + (f", with req={req!r}" if req else ""),
@@ -86,7 +99,9 @@ def _try(function: Callable[..., Any], tolerance: Tolerance, options: dict[str, 
     )
 
 
-def _compare(function: Callable[..., Any], tolerance: Tolerance, options: dict[str, Any], case: Case, req: str | None) -> Report:
+def _compare(
+    function: Callable[..., Any], tolerance: Tolerance, options: dict[str, Any], case: Case, req: str | None
+) -> Report:
     problem, operands = case.problem, case.tensors()
     count = len(problem.results)
     positional, named = case.arguments(operands)
