@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from importlib import import_module
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def install(chosen):
     """From now on, guard the tests' operands, and every block in place of the pool's: results, copies and scratch."""
     global side
     side = chosen
+    import_module("layoutkit.kernels.launch").STACK_SCRATCH_BYTES = 0  # so that all scratch is a block
 
     def allocate(block, nbytes):
         block._keeper = guarded(nbytes, memory.ALIGNMENT)

@@ -128,10 +128,12 @@ def onednn_may_refuse(call):
         return True
     if operation == "lrn":
         return np.ptp(options.get("size", 5)) > 0  # its windows are centred
-    if operation == "avg_pool":
-        return options.get("ceil_mode", False) and options.get("count_include_pad", True)
+    if operation == "max_pool":
+        return np.greater(options.get("dilation", 1), call.inputs["x"].shape[2:]).any()
     if operation == "deconv":  # its right padding, less the output padding, must exceed -stride
-        return np.any(np.greater_equal(options.get("output_padding", 0), options.get("stride", 1)))
+        padding = np.asarray(options.get("padding", 0))
+        after = padding[:, 1] if padding.ndim == 2 else padding
+        return np.any(options.get("output_padding", 0) >= after + options.get("stride", 1))
     return False
 
 

@@ -142,9 +142,8 @@ def test_stride_with_dilation_in_deconvolution(backend):
 
 def test_the_average_in_ceil_mode(backend):
     x, options = row(1, 2, 3, 4), {"kernel": 3, "stride": 2, "padding": 1, "ceil_mode": True}
-    assert_close(lk.avg_pool(x, **options), row(1, 3, 2))
+    assert_close(lk.avg_pool(x, **options, backend=backend), row(1, 3, 2))
     assert_close(lk.avg_pool(x, **options, count_include_pad=False, backend=backend), row(1.5, 3, 4))
-    check(Call("avg_pool", {"x": x}, options), backend)
 
 
 def test_exp_does_not_overflow(backend):

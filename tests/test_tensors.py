@@ -180,6 +180,12 @@ def test_dlpack_exports_a_view_or_else_a_copy():
         np.from_dlpack(blocked, copy=False)
 
 
+def test_dlpack_never_exports_a_negative_stride():
+    """PyTorch aborts the process on one."""
+    exported = np.from_dlpack(stored(VALUES)[::-1])
+    assert min(exported.strides) > 0 and np.array_equal(exported, VALUES[::-1])
+
+
 @given(layouts(), st.sampled_from(["float32", ml_dtypes.bfloat16, "int8"]), st.integers(2, 5), st.data())
 def test_pickles_and_deep_copies_keep_values_and_format(layout, dtype, protocol, data):
     values = np.asarray(9 * normal(*layout.shape)).astype(dtype)
