@@ -58,6 +58,7 @@ KINDS = {
     "stepped view of plain": view("abx", (0, 1, 1), (2, -1, 2)),
     "view through a block": view("aBx8b", (1, 3, 1), (1, 1, 1)),
     "view from a block's edge": view("aBx16b", (0, 16, 0), (1, 1, 1)),
+    "stepped view of blocked": view("aBx8b", (1, 1, 1), (-1, 3, -1)),
     "last items of blocked": view("aBx8b", (1, 0, 0), (1, 1, 1)),
     "reshaped": reshaped,
 }
