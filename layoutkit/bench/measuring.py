@@ -1,0 +1,103 @@
+"""Timing one trial, and summing up a family."""
+
+from collections.abc import Sequence
+from math import prod
+from statistics import geometric_mean
+from typing import NamedTuple
+
+from layoutkit.bench.contenders import Contender, bare_call, public_calls
+from layoutkit.bench.families import Family, Trial
+from layoutkit.bench.timing import race
+from layoutkit.cases import Case
+from layoutkit.dtypes import as_dtype
+from layoutkit.layout import Layout
+from layoutkit.onednn.library import library
+from layoutkit.problems import Conv, Deconv, Linear
+from layoutkit.threads import get_num_threads
+
+
+class Measurement(NamedTuple):
+    case: str
+    layout: str  # the one in which the Numba backend was fastest
+    implementation: str  # oneDNN's fastest
+    seconds: dict[str, float]  # for a call of each backend, and of oneDNN "bare"
+    limit: str  # "copy" or "arithmetic", whichever takes longer
+    limit_seconds: float
+
+    def ratio(self, backend: str = "numba") -> float:
+        """The bare oneDNN call's time over this backend's."""
+        return self.seconds["bare"] / self.seconds[backend]
+
+    @property
+    def nearness(self) -> float:
+        """The limit's time over ours. Winograd can pass 1, because it does less arithmetic."""
+        return self.limit_seconds / self.seconds["numba"]
+
+
+class Standing(NamedTuple):
+    """How a family did."""
+
+    family: Family
+    measurements: Sequence[Measurement]
+
+    def mean(self, backend: str = "numba") -> float:
+        return geometric_mean(each.ratio(backend) for each in self.measurements)
+
+    @property
+    def worst(self) -> Measurement:
+        return min(self.measurements, key=Measurement.ratio)
+
+    @property
+    def nearness(self) -> float:
+        return geometric_mean(each.nearness for each in self.measurements)
+
+    @property
+    def met(self) -> bool:
+        return self.mean() >= self.family.target and self.worst.ratio() >= self.family.floor
+
+
+def peak_flops() -> float:
+    """The most float32 operations that the threads in use can do in a second."""
+    from layoutkit.kernels import limits
+
+    run, operations = limits.arithmetic(get_num_threads())
+    return operations / race([run], 0.3)[0]
+
+
+def measure(trial: Trial, seconds: float, peak: float, backends: Sequence[str] = ("numba",)) -> Measurement:
+    """Race the backends, the bare oneDNN call and a plain copy, for about this long."""
+    # The bare call has no wrapper of its own to set OpenMP's thread count.
+    return library().with_threads(get_num_threads(), _measure)(trial, seconds, peak, list(backends))
+
+
+def _measure(trial: Trial, seconds: float, peak: float, backends: list[str]) -> Measurement:
+    from layoutkit.kernels import limits
+
+    calls = [public_calls(case, trial.result, backends) for case in trial.ours]
+    teams = dict(zip(backends, map(list, zip(*calls, strict=True)), strict=True))
+    teams["bare"] = [bare_call(case, trial.result) for case in trial.peers]
+    copies = limits.copies(_bytes_moved(trial.ours[0], trial.result) // 2, get_num_threads())
+    teams["copy"] = [Contender(run, "copy") for run in copies]
+
+    times = iter(race([contender.run for team in teams.values() for contender in team], seconds))
+    best = {name: min((next(times), contender.name) for contender in team) for name, team in teams.items()}
+    limit_seconds, limit = max(best.pop("copy"), (_operations(trial.ours[0]) / peak, "arithmetic"))
+    fastest = {name: time for name, (time, _) in best.items()}
+    return Measurement(trial.label, best["numba"][1], best["bare"][1], fastest, limit, limit_seconds)
+
+
+def _bytes_moved(case: Case, result: int) -> int:
+    """Read and written. A gradient takes the place of its own input."""
+    read = sum(Layout(tag, shape).size for tag, shape in zip(case.layouts, case.shapes, strict=True) if shape)
+    written = Layout(case.result_layout, case.problem.results[result].shape).size if case.problem.single else 0
+    return read * as_dtype(case.dtype).itemsize + written * case.problem.dtype.itemsize
+
+
+def _operations(case: Case) -> int:
+    """The multiplications and additions of the direct method. Each pass of a convolution has as many."""
+    problem = getattr(case.problem, "forward", case.problem)
+    if isinstance(problem, Deconv):
+        problem = problem.conv
+    if isinstance(problem, Conv):
+        return 2 * problem.out_pixels * prod(problem.w_shape)
+    return 2 * prod(problem.y_shape) * problem.features if isinstance(problem, Linear) else 0
