@@ -161,7 +161,9 @@ def _direct_layers(draw: Draw) -> list[Case]:
     for case in draw.layers(["resnet50", "alexnet", "googlenet"], "conv"):
         kind = "first" if _channels(case) == 3 else "strided" if "stride" in case.options else "wide"
         kinds["pointwise" if kind == "wide" and _kernel(case) == 1 else kind].append(case)
-    chosen = [case for count, cases in zip((3, 4, 8, 8), kinds.values(), strict=True) for case in draw.some(count, cases)]
+    chosen = [
+        case for count, cases in zip((3, 4, 8, 8), kinds.values(), strict=True) for case in draw.some(count, cases)
+    ]
     return [case.with_options(algorithm="direct") for case in chosen]
 
 

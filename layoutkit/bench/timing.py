@@ -8,7 +8,9 @@ _ROUNDS = 7
 _FEWEST_ROUNDS = 3
 
 
-def race(contenders: Sequence[Callable[[], object]], seconds: float, pause: Callable[[], None] | None = None) -> list[float]:
+def race(
+    contenders: Sequence[Callable[[], object]], seconds: float, pause: Callable[[], None] | None = None
+) -> list[float]:
     """Each contender's seconds per call. They take turns for about `seconds` in all, and the best turn counts.
 
     `pause` runs before each turn.

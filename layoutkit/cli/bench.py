@@ -86,7 +86,9 @@ def _cases_table(standing: Standing, others: Sequence[str]) -> Table:
     for each in standing.measurements:
         times = [f"{each.seconds[side] * 1e6:,.1f}" for side in ("numba", "bare")]
         ratios = [_ratio(each.ratio(), standing.family.floor), *(_ratio(each.ratio(other)) for other in others)]
-        table.add_row(each.case, each.layout, each.implementation, *times, *ratios, f"{each.nearness:.0%} {each.limit[:5]}")
+        table.add_row(
+            each.case, each.layout, each.implementation, *times, *ratios, f"{each.nearness:.0%} {each.limit[:5]}"
+        )
     return table
 
 

@@ -61,6 +61,12 @@ def arithmetic(threads: int) -> tuple[Callable[[], None], int]:
     """A run of float32 multiply-adds in registers, and its number of floating-point operations."""
     zeros, count = np.zeros(_CHAINS * _LANES, _FLOAT32), threads * _STEPS * _CHAINS
     launch = launcher(
-        _multiply_add, _Loop(_STEPS), [_FLOAT32], jobs=threads, cycles=count, threads=threads, scratch_bytes=zeros.nbytes
+        _multiply_add,
+        _Loop(_STEPS),
+        [_FLOAT32],
+        jobs=threads,
+        cycles=count,
+        threads=threads,
+        scratch_bytes=zeros.nbytes,
     )
     return lambda: launch(zeros.ctypes.data), 2 * count * _LANES
