@@ -2,12 +2,13 @@
 
 import inspect
 from itertools import product
+from random import Random
 
 import numpy as np
 import pytest
 
 import layoutkit as lk
-from layoutkit.cases import OPERATIONS, examples
+from layoutkit.cases import OPERATIONS, examples, random_cases
 from tests import guards
 from tests.support import Call, assert_close, normal, onednn_may_refuse, physical, stored
 
@@ -130,6 +131,28 @@ def test_every_pair_of_kinds(backend, case):
     expected = call.expected()
     for input_kind, output_kind in product(KINDS, KINDS):
         check_cell(call, expected, backend, input_kind, output_kind)
+
+
+@pytest.mark.parametrize("count", [15, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_random_cases_with_a_kind_and_a_request_for_each_operand(backend, operation, count):
+    rng, kinds = Random(count), list(KINDS.values())
+    for case in random_cases(count, seed=count, operations=[operation]):
+        call = call_of(case)
+        if "dtype" in call.options or case.dtype != "float32" or not all(x.size and x.ndim for x in call.operands):
+            continue
+        placed, expected = call.map(lambda x: rng.choice(kinds)(x, np.nan)[0]), call.expected()
+        starts = [normal(*values.shape, seed=5) for values in expected]
+        outs, parents = zip(*[rng.choice(kinds)(start, 7) for start in starts], strict=True)
+        reqs = rng.choices(["write", "add", "null"], [2, 2, len(outs) > 1], k=len(outs))
+        if runs(placed, backend, out=outs, req=reqs):
+            for req, out, parent, start, values in zip(reqs, outs, parents, starts, expected, strict=True):
+                cell = f"{reqs} to {out.placement.axes} in {placed}"
+                if req == "null":
+                    assert np.array_equal(out.gather(), start), cell
+                else:
+                    assert_close(out, values + start * (req == "add"), name=cell)
+                assert (outside(out, parent) == 7).all(), f"{cell} wrote outside out"
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
