@@ -12,11 +12,11 @@ def with_zeroed_padding(plan: Plan, threads: int) -> Plan:
     padded = {slot: y for slot, y in enumerate(plan.results, len(plan.inputs)) if y is not None and y.has_padding}
     if not padded:
         return plan
-    program = Program(sum(2 * (y.layout.size - y.size) * y.dtype.itemsize for y in padded.values()))
+    program = Program(sum(2 * (y.layout.size - y.size) * y.dtype.itemsize for y in padded.values()), threads)
     for slot, y in padded.items():
         for region in Region.written(y).paddings():
             program.zero(slot, region)
-    compute, zero = plan.run, program.launcher(len(plan.inputs) + len(plan.results), threads)
+    compute, zero = plan.run, program.launcher(len(plan.inputs) + len(plan.results))
 
     def run(*addresses: int) -> None:
         compute(*addresses)

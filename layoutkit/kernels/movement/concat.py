@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
+from layoutkit.kernels.movement.cursor import Transfer
 from layoutkit.kernels.movement.program import Input, Program
 from layoutkit.kernels.movement.regions import Region
 from layoutkit.kernels.movement.reorder import arithmetic
@@ -14,27 +16,29 @@ from layoutkit.problems import Concat, ConcatBackward
 
 def plan_concat(request: Request[Concat]) -> Plan:
     (y, add, _), count = request.target, len(request.inputs)
-    whole, transfer = Region.written(y), arithmetic(y.dtype, y.dtype) if add else None
-    program = Program(2 * y.size * y.dtype.itemsize, np.ones(1, transfer and transfer.work))
-    for slot, first, last in _parts(request.problem):
-        offset, part = whole.part(request.problem.axis, first, last)
-        program.move(count, part, [Input(slot, Region.read(request.input(slot)))], transfer, add, offset)
-    return Plan(program.launcher(count + 1, request.threads), request.inputs, (y,), "blocks", adds=[0] if add else [])
+    whole, (program, adding) = Region.written(y), _program(y.size, y.dtype, request.threads, add)
+    for i, first, last in _parts(request.problem):
+        x = Input(i, Region.read(request.input(i)))
+        program.move(count, whole.part(request.problem.axis, first, last), [x], adding, add)
+    return Plan(program.launcher(count + 1), request.inputs, (y,), "blocks", adds=[0] if add else [])
 
 
 def plan_concat_backward(request: Request[ConcatBackward]) -> Plan:
-    dy, targets, count = request.input(0), request.targets, len(request.targets)
-    adds = {i for i, target in enumerate(targets) if target and target.add}
-    whole, transfer = Region.read(dy), arithmetic(dy.dtype, dy.dtype) if adds else None
-    size = sum(target.placement.size for target in targets if target)
-    program = Program(2 * size * dy.dtype.itemsize, np.ones(1, transfer and transfer.work))
-    for i, first, last in _parts(request.problem.forward):
-        if target := targets[i]:
-            offset, part = whole.part(request.problem.forward.axis, first, last)
-            dx, inputs = Region.written(target.placement), [Input(0, part, offset)]
-            program.move(1 + count + i, dx, inputs, transfer if target.add else None, target.add)
-    results = tuple(target and target.placement for target in targets)
-    return Plan(program.launcher(1 + 2 * count, request.threads), (dy, *[None] * count), results, "blocks", adds=adds)
+    dy, forward, count = request.input(0), request.problem.forward, len(request.targets)
+    dxs = tuple(target and target.placement for target in request.targets)
+    adds = {i for i, target in enumerate(request.targets) if target and target.add}
+    program, adding = _program(sum(dx.size for dx in dxs if dx), dy.dtype, request.threads, bool(adds))
+    for i, first, last in _parts(forward):
+        if dx := dxs[i]:
+            part = Input(0, Region.read(dy).part(forward.axis, first, last))
+            program.move(1 + count + i, Region.written(dx), [part], adding if i in adds else None, i in adds)
+    return Plan(program.launcher(1 + 2 * count), (dy, *[None] * count), dxs, "blocks", adds=adds)
+
+
+def _program(elements: int, dtype: np.dtype[Any], threads: int, adds: bool) -> tuple[Program, Transfer | None]:
+    """A program for this many elements, and the transfer of any moves that add."""
+    adding = arithmetic(dtype, dtype) if adds else None
+    return Program(2 * elements * dtype.itemsize, threads, np.ones(1, adding and adding.work)), adding
 
 
 def _parts(problem: Concat) -> Iterator[tuple[int, int, int]]:

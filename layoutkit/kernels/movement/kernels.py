@@ -1,224 +1,182 @@
-"""The kernels that move one box of elements from `x` to `y`. Tables of offsets stand in for their outer loops.
-
-Each is called as `kernel(g, y, x, scales, next_y, next_x, slots)`. The next two pointers are where the same box lies
-in the next block, which is fetched meanwhile. `slots` holds the addresses of the terms of a sum, x's first.
-"""
+"""The kernels that move one box of elements from x to y. They differ in how a line of y lies in x."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from layoutkit.kernels import host
-from layoutkit.kernels.compiler import inlined
-from layoutkit.kernels.movement.conversion import add_stored, narrow, widen
-from layoutkit.kernels.records import Table
+from layoutkit.kernels.movement.cursor import Cursor, Geometry, Transfer
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
     address,
+    at_most,
     either,
-    lane_numbers,
+    first_case,
     load,
-    pointer_to,
-    prefetch,
-    splat,
+    loop,
     stack,
-    store,
-    stream_rows,
     unrolled,
     when,
     where,
 )
-from layoutkit.kernels.simd.transposes import transpose
+from layoutkit.kernels.simd.transposes import deinterleave, interleave, transpose
 
-Kernel = Callable[..., None]
-
-
-class Transfer(NamedTuple):
-    """What happens to a value on its way: `y = convert(x * scale)`, or a copy of its bits."""
-
-    source: str
-    target: str
-    work: str | None = None  # the float that it is scaled in; None copies
-    per_channel: bool = False
+_ALIGNED_VECTORS = 8  # a shorter line does not repay a part of a vector at each end
 
 
-class Offset(NamedTuple):
-    y: int
-    x: int
-    scale: int
+@cache
+def kernel_for(transfer: Transfer, move_panel: Callable[..., None], *sizes: int) -> Callable[..., None]:
+    """The kernel that runs one of the functions below on each panel, with these compile-time arguments."""
+
+    @unrolled
+    def move(g: Any, panel: Tile, *pointers: Pointer) -> None:
+        move_panel(Cursor(transfer, g, *pointers).moved_by(g.panels[panel]), *sizes)
+
+    def move_box(g: Geometry, y: Any, x: Any, scales: Any, next_x: Any, slots: Any) -> None:
+        for panel in range(g.panel_count):
+            move(g, panel, y, x, scales, next_x, slots)
+
+    return move_box
 
 
-class Geometry(NamedTuple):
-    """A box: panels of lines, each line a run of `length` elements that lie side by side in y."""
+def short_runs(corner: Cursor, lanes: int) -> None:
+    """Each line is side by side in x too, and fits in one vector. With one lane, this serves any strides at all."""
+    g = corner.g
 
-    panels: Table  # of Offset
-    panel_count: int
-    lines: Table  # of Offset
-    line_count: int
-    elements: Table  # of Offset: those of one line, if they are not side by side in x too
-    length: int
-    width: int  # the length, and then any padding to zero
-    scale_stride: int  # along a line: 0 or 1
-    terms: int
-    add: int
-    cached: int  # 1 keeps stores in the cache; with 0, those that are whole and aligned stream past it
-    fetch: int  # whether to fetch the next block
+    def move_lines(length: Any, width: Any, streams: Any, fetches: Any) -> None:
+        def move_line(line: Tile) -> None:
+            _move_vector(corner.moved_by(g.lines[line]), 0, lanes, length, width, streams, fetches)
 
+        loop(0, g.line_count, 1, move_line)
 
-class Cursor(NamedTuple):
-    """One position in every operand. A kernel holds it as a plain tuple."""
-
-    y: Pointer
-    x: Pointer
-    scales: Pointer
-    next_y: Pointer
-    next_x: Pointer
-
-
-@unrolled
-def _moved(cursor: Any, by: Any) -> Cursor:
-    y, x, scales, next_y, next_x = cursor
-    return Cursor(y + by.y, x + by.x, scales + by.scale, next_y + by.y, next_x + by.x)
-
-
-def _write(
-    transfer: Transfer, g: Any, at: Cursor, index: Any, values: Tile, length: Any = None, width: Any = None
-) -> None:
-    """Store one vector of a line: `length` results and then zeros, up to `width`. By default, all lanes."""
-    y, lanes = at.y + index, values.lanes
-    if transfer.work:
-        new = narrow(values, transfer.target)
-        values = either(g.add, lambda: add_stored(load(y, lanes, length), new, transfer.target), lambda: new)
-    if length is not None:
-        values = where(lane_numbers(lanes) < length, values, 0)
-
-    def keep() -> None:
-        with when(g.fetch & g.cached):
-            prefetch(at.next_y + index, 2)
-        store(y, values, width)
-
-    if lanes * values.bits < 256:
-        return keep()
-    misfit = address(y) & min(lanes * values.bits // 8, host.VECTOR_BYTES) - 1 | g.cached
-    return either(misfit if width is None else misfit | (width < lanes), keep, lambda: stream_rows(y, 0, values))
-
-
-def _scaled(transfer: Transfer, g: Any, at: Cursor, index: Any, values: Tile, length: Any = None) -> Tile:
-    if not transfer.work:
-        return values
-    values = widen(values, transfer.source, transfer.work)
-    varies = transfer.per_channel and g.scale_stride
-    return values * either(
-        varies, lambda: load(at.scales + index, values.lanes, length), lambda: splat(at.scales[0], values)
+    streams = corner.can_stream(0, lanes)
+    first_case(
+        ((g.length == lanes) & (g.streams | g.fetches == 0), lambda: move_lines(None, None, False, False)),
+        (True, lambda: move_lines(g.length, g.width, streams, g.fetches)),
     )
 
 
-@cache
-def run_kernel(transfer: Transfer, lanes: int, long: bool, summing: bool) -> Kernel:
-    """For lines that lie side by side in x too. Unless they are long, each is one vector."""
+def long_runs(corner: Cursor, lanes: int, summing: bool) -> None:
+    """Each line is side by side in x too. It is cut so that the stores of its whole vectors are aligned."""
+    g = corner.g
 
-    @unrolled
-    def read_one(g: Any, cursor: Any, slots: Pointer, index: Any, length: Any) -> Tile:
-        at = Cursor(*cursor)
-        with when(g.fetch):
-            prefetch(at.next_x + index, 2)
-        return _scaled(transfer, g, at, index, load(at.x + index, lanes, length), length)
+    def move_line(line: Tile) -> None:
+        at = corner.moved_by(g.lines[line])
 
-    @unrolled
-    def read_term(g: Any, cursor: Any, slots: Pointer, index: Any, length: Any, term: Any) -> Tile:
-        y, x, scales, next_y, next_x = cursor
-        x, next_x = (pointer_to(x, address(p) + (slots[term] - slots[0])) for p in (x, next_x))
-        return read_one(g, (y, x, scales + term, next_y, next_x), slots, index, length)
+        def move_part(first: Any, last: Tile) -> None:
+            length, width = at_most(g.length, last) - first, last - first
+            _move_vector(at, first, lanes, at_most(length, lanes), width, False, g.fetches, summing)
 
-    @inlined
-    def read_sum(g: Any, cursor: Any, slots: Pointer, index: int, length: Any) -> Tile:
-        total = read_one(g, cursor, slots, index, length)
-        for term in range(1, g.terms):
-            total += read_term(g, cursor, slots, index, length, term)
-        return total
+        to_aligned = -(address(at.y) / (at.y.dtype.bitwidth // 8)) & lanes - 1
+        head = where(g.length > _ALIGNED_VECTORS * lanes, to_aligned, 0)
+        tail = head + (g.length - head & -lanes)
+        streams = at.can_stream(head, lanes)
+        with when(head):
+            move_part(0, head)
+        loop(head, tail, lanes, lambda i: _move_vector(at, i, lanes, None, None, streams, g.fetches, summing))
+        loop(tail, g.width, lanes, lambda i: move_part(i, g.width))
 
-    @unrolled
-    def write(g: Any, cursor: Any, index: Any, values: Tile, length: Any, width: Any) -> None:
-        _write(transfer, g, Cursor(*cursor), index, values, length, width)
-
-    read = read_sum if summing else read_one
-
-    def short_runs(g: Any, y: Any, x: Any, scales: Any, next_y: Any, next_x: Any, slots: Any) -> None:
-        for panel in range(g.panel_count):
-            corner = _moved((y, x, scales, next_y, next_x), g.panels[panel])
-            for line in range(g.line_count):
-                at = _moved(corner, g.lines[line])
-                write(g, at, 0, read(g, at, slots, 0, g.length), g.length, g.width)
-
-    def long_runs(g: Any, y: Any, x: Any, scales: Any, next_y: Any, next_x: Any, slots: Any) -> None:
-        for panel in range(g.panel_count):
-            corner = _moved((y, x, scales, next_y, next_x), g.panels[panel])
-            for line in range(g.line_count):
-                at = _moved(corner, g.lines[line])
-                i = 0
-                while i < g.width:
-                    room = _room(g, at, i, lanes)
-                    if room == lanes:
-                        while i + lanes <= g.length:
-                            write(g, at, i, read(g, at, slots, i, None), None, None)
-                            i += lanes
-                    if i < g.width:
-                        length, width = _least(room, g.length - i), _least(room, g.width - i)
-                        write(g, at, i, read(g, at, slots, i, length), length, width)
-                        i += room
-
-    return long_runs if long else short_runs
+    loop(0, g.line_count, 1, move_line)
 
 
-@unrolled
-def _least(one: Tile, other: Tile) -> Tile:
-    return where(one < other, one, other)
+def _move_vector(
+    at: Cursor, index: Any, lanes: int, length: Any, width: Any, streams: Any, fetches: Any, summing: bool = False
+) -> None:
+    def read(term: Cursor) -> Tile:
+        either(fetches, lambda: term.fetch(index), lambda: None)
+        return term.scaled(index, load(term.x + index, lanes, length), length)
+
+    values = read(at)
+    if summing:
+        values = loop(1, at.g.terms, 1, lambda term, total: total + read(at.of_term(term)), values)
+    at.write(index, values, length, width, streams)
 
 
-@unrolled
-def _room(g: Any, cursor: Any, index: Tile, lanes: int) -> Tile:
-    """How many elements bring y to a multiple of a vector. A line of a few vectors is not worth aligning."""
-    y = Cursor(*cursor).y + index
-    past = address(y) / (y.dtype.bitwidth // 8) & lanes - 1
-    return where(g.length > 8 * lanes, lanes - past, lanes)
+def transposes(corner: Cursor, lanes: int, lines: int) -> None:
+    """The lines are side by side in x, element by element. A tile is `lanes` elements of `lines` lines."""
+    g, streams = corner.g, corner.can_stream(0, lanes)
+    side = min(lines, lanes // 2, host.VECTOR_BYTES * 4 // corner.x.dtype.bitwidth)
 
+    def move_tile(_: Tile, position: Tile) -> Tile:
+        line, first = position
+        lines_left, length, width = g.line_count - line, g.length - first, g.width - first
+        at, sources = corner.moved(first, line), [g.elements[first + lane].x for lane in range(lanes)]
+        targets = [at.moved_by(g.lines[line + row]) for row in range(lines)]
 
-@cache
-def transposing_kernel(transfer: Transfer, lanes: int, lines: int) -> Kernel:
-    """For lines that lie side by side in x, element by element. It turns `lanes` elements of `lines` lines at once."""
-
-    @unrolled
-    def move_tile(g: Any, cursor: Any, line: Tile, first: Tile) -> None:
-        at, lines_left = Cursor(*cursor), g.line_count - line
-        length, width = g.length - first, g.width - first
-        sources = [g.elements[first + lane].x + line for lane in range(lanes)]
-        with when(g.fetch & (line * at.x.dtype.bitwidth & 8 * host.LINE_BYTES - 1 == 0)):
+        with when((g.fetches != 0) & (line * at.x.dtype.bitwidth & 8 * host.LINE_BYTES - 1 == 0)):
             for source in sources:
-                prefetch(at.next_x + source, 2)
+                at.fetch(source)
 
-        def read(count: Tile | None) -> Tile:
-            return stack(*[load(at.x + source, lines, count) for source in sources])
+        def read_whole() -> Tile:
+            parts = [stack(*[load(at.x + row + x, side) for x in sources]) for row in range(0, lines, side)]
+            return stack(*map(transpose, parts))
 
-        tile = either(lines_left >= lines, lambda: transpose(read(None)), lambda: transpose(read(lines_left)))
+        def read_part() -> Tile:
+            return transpose(stack(*[load(at.x + x, lines, lines_left) for x in sources]))
 
-        def write(length: Tile | None, width: Tile | None) -> None:
-            for row, values in enumerate(tile):
+        def write_whole(streams: bool) -> None:
+            for target, values in zip(targets, tile, strict=True):
+                target.write(0, target.scaled(first, values), streams=streams)
+
+        def write_part() -> None:
+            for row, (target, values) in enumerate(zip(targets, tile, strict=True)):
                 with when(lines_left > row):
-                    to = _moved(at, g.lines[line + row])
-                    _write(transfer, g, to, first, _scaled(transfer, g, to, first, values, length), length, width)
+                    target.write(0, target.scaled(first, values, length), length, width, streams)
 
-        either(length >= lanes, lambda: write(None, None), lambda: write(length, width))
+        tile = either(lines_left >= lines, read_whole, read_part)
+        either(
+            (lines_left >= lines) & (length >= lanes),
+            lambda: either(streams, lambda: write_whole(True), lambda: write_whole(False)),
+            write_part,
+        )
+        goes_on = lines_left > lines
+        return stack(where(goes_on, line + lines, 0), where(goes_on, first, first + lanes))
 
-    def transposes(g: Any, y: Any, x: Any, scales: Any, next_y: Any, next_x: Any, slots: Any) -> None:
-        for panel in range(g.panel_count):
-            corner = _moved((y, x, scales, next_y, next_x), g.panels[panel])
-            first = 0
-            while first < g.width:
-                line = 0
-                while line < g.line_count:
-                    move_tile(g, corner, line, first)
-                    line += lines
-                first += lanes
+    # One flat loop: in a nest, LLVM would work out every source's address beforehand, and has no registers for them.
+    tiles = (g.line_count + lines - 1) / lines * ((g.width + lanes - 1) / lanes)
+    loop(0, tiles, 1, move_tile, stack(tiles, tiles) * 0)
 
-    return transposes
+
+def interleaves(corner: Cursor, lanes: int, length: int) -> None:
+    """Like `transposes`, for very short lines that follow each other in y, such as the pixels of an RGB image."""
+    g, streams = corner.g, corner.can_stream(0, lanes)
+
+    def move_lines(line: Tile, count: Any) -> None:
+        sources = [corner.moved(0, line + g.elements[element].x) for element in range(length)]
+        target = corner.moved(line * length, 0)
+        tile = interleave(stack(*[load(source.x, lanes, count) for source in sources]))
+        with when(g.fetches):
+            for source in sources:
+                source.fetch(0)
+        for row, values in enumerate(tile):
+            left = None if count is None else count * length - row * lanes
+            target.write(row * lanes, target.scaled(0, values), left, left, count is None and streams)
+
+    _by_vectors(g.line_count, lanes, move_lines)
+
+
+def deinterleaves(corner: Cursor, lanes: int, lines: int) -> None:
+    """The reverse of `interleaves`: very few lines, whose elements take turns in x."""
+    g, streams = corner.g, corner.can_stream(0, lanes)
+
+    def move_elements(first: Tile, count: Any) -> None:
+        sources = [corner.moved(0, first * lines + row * lanes) for row in range(lines)]
+        lefts = [None if count is None else count * lines - row * lanes for row in range(lines)]
+        tile = deinterleave(stack(*[load(source.x, lanes, left) for source, left in zip(sources, lefts, strict=True)]))
+        with when(g.fetches):
+            for source in sources:
+                source.fetch(0)
+        for line, values in enumerate(tile):
+            target = corner.moved_by(g.lines[line])
+            target.write(first, target.scaled(first, values, count), count, count, count is None and streams)
+
+    _by_vectors(g.length, lanes, move_elements)
+
+
+def _by_vectors(total: Tile, lanes: int, move: Callable[[Tile, Any], None]) -> None:
+    """Call `move(first, count)` on each vector of a range. The count of a whole one is None."""
+    whole = total & -lanes
+    loop(0, whole, lanes, lambda first: move(first, None))
+    with when(total > whole):
+        move(whole, total - whole)

@@ -1,12 +1,12 @@
 """The part of an operand that one move reads or writes."""
 
-from collections.abc import Iterator
-from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from layoutkit.placement import Axis, Placement
+
+_WIDEST_LANE_BLOCK = 256
 
 
 class Region(NamedTuple):
@@ -15,6 +15,7 @@ class Region(NamedTuple):
     dtype: np.dtype[Any]
     axes: tuple[Axis, ...]
     padding: tuple[int, ...]  # the indices after the end of each axis that must be zeroed
+    offset: int = 0  # from the operand's address, in elements
 
     @classmethod
     def read(cls, x: Placement) -> Self:
@@ -33,33 +34,30 @@ class Region(NamedTuple):
         return cls(y.dtype, tuple(axes), padding)
 
     @property
-    def size(self) -> int:
-        return prod([axis.extent for axis in self.axes])
-
-    @property
     def lane_axis(self) -> int | None:
         """The axis whose padding lies straight after its last element, as the channels' does in nChw16c."""
         for i, (axis, padding) in enumerate(zip(self.axes, self.padding, strict=True)):
-            if padding and axis.blocks[-1][1] == 1 and padding < axis.blocks[-1][0]:
+            if padding and axis.blocks[-1][1] == 1 and padding < axis.blocks[-1][0] <= _WIDEST_LANE_BLOCK:
                 return i
         return None
 
-    def part(self, along: int, first: int, last: int) -> tuple[int, Self]:
-        """A range of one axis, and the offset at which it starts. The part that ends the axis keeps its padding."""
+    def part(self, along: int, first: int, last: int) -> Self:
+        """A range of one axis of a whole operand. The part that ends the axis keeps its padding."""
         axis, padding = self.axes[along], self.padding[along]
         if padding and last == axis.extent:
-            return 0, self._with(along, axis._replace(extent=last - first, start=first), padding)
+            return self._with(along, axis._replace(extent=last - first, start=first), padding)
         offset, axis = axis.select(range(first, last))
-        return offset, self._with(along, axis, 0)
+        return self._with(along, axis, 0)._replace(offset=offset)
 
-    def paddings(self) -> Iterator[Self]:
+    def paddings(self) -> list[Self]:
         """The padding as regions that do not overlap. That of the lane axis comes first, and holds no other's."""
-        rest, lane_axis = self._replace(padding=(0,) * len(self.axes)), self.lane_axis
+        rest, lane_axis, regions = self._replace(padding=(0,) * len(self.axes)), self.lane_axis, []
         for i in sorted(range(len(self.axes)), key=lambda i: i != lane_axis):
             axis, padding = self.axes[i], self.padding[i]
             if padding:
-                yield rest._with(i, axis._replace(extent=padding, start=axis.start + axis.extent), 0)
+                regions.append(rest._with(i, axis._replace(extent=padding, start=axis.start + axis.extent), 0))
                 rest = rest._with(i, axis._replace(extent=axis.extent + padding), 0)
+        return regions
 
     def as_words(self) -> Self:
         """The same bytes as unsigned integers. An item that is no integer's size gets a last axis of its words."""
@@ -72,9 +70,9 @@ class Region(NamedTuple):
             axis._replace(stride=axis.stride * words, blocks=tuple([(n, stride * words) for n, stride in axis.blocks]))
             for axis in self.axes
         ]
-        return type(self)(word, (*axes, Axis(words, 1)), (*self.padding, 0))
+        return type(self)(word, (*axes, Axis(words, 1)), (*self.padding, 0), self.offset * words)
 
     def _with(self, i: int, axis: Axis, padding: int) -> Self:
         axes, paddings = list(self.axes), list(self.padding)
         axes[i], paddings[i] = axis, padding
-        return type(self)(self.dtype, tuple(axes), tuple(paddings))
+        return self._replace(axes=tuple(axes), padding=tuple(paddings))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutkit.kernels.movement.kernels import Transfer
+from layoutkit.kernels.movement.cursor import Transfer
 from layoutkit.kernels.movement.program import Input, Program
 from layoutkit.kernels.movement.regions import Region
 from layoutkit.plan import Plan, Request
@@ -16,12 +16,12 @@ def plan_reorder(request: Request[Reorder]) -> Plan:
     traffic = x.size * x.dtype.itemsize + y.layout.size * y.dtype.itemsize
     if scales or add or x.dtype != y.dtype:
         transfer = arithmetic(x.dtype, y.dtype, scales)
-        program = Program(traffic, np.array(scales or (1.0,), transfer.work))
+        program = Program(traffic, request.threads, np.array(scales or (1.0,), transfer.work))
     else:
-        transfer, program = None, Program(traffic)
+        transfer, program = None, Program(traffic, request.threads)
     program.move(1, Region.written(y), [Input(0, Region.read(x))], transfer, add)
     in_place = [0] if x.matches(y) else []  # each element is read just before it is written
-    return Plan(program.launcher(2, request.threads), (x,), (y,), "blocks", adds=[0] if add else [], in_place=in_place)
+    return Plan(program.launcher(2), (x,), (y,), "blocks", adds=[0] if add else [], in_place=in_place)
 
 
 def arithmetic(source: np.dtype[Any], target: np.dtype[Any], scales: tuple[float, ...] = ()) -> Transfer:

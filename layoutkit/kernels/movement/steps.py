@@ -1,24 +1,27 @@
 """Choosing the kernel for a box, and laying out its tables. The operands of a box are y, x and the scales."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from math import isqrt, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
+from layoutkit.kernels.movement import kernels
 from layoutkit.kernels.movement.conversion import stored_as
-from layoutkit.kernels.movement.kernels import Geometry, Kernel, Offset, Transfer, run_kernel, transposing_kernel
+from layoutkit.kernels.movement.cursor import Geometry, Offset, Transfer
 from layoutkit.kernels.movement.loops import Axes, Box, Loop
-from layoutkit.kernels.records import Packed, pointer_type, table
+from layoutkit.kernels.records import WORDS, Packed, pointer_type, table
 
 Offsets = NDArray[np.int64]  # a row of Offset for each position
 
 _MOST_LANES = 16  # a cache line of float32
-_MOST_LINES = 256  # keeps a table small beside the data
-_LEAST_LINES = 2  # fewer are not worth transposing
+_MOST_INTERLEAVED = 4
+_ENOUGH_LINES = 64  # to hide the cost of starting a panel
+_STORES_AHEAD = 8
 _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
@@ -39,21 +42,30 @@ class Step(NamedTuple):
     offsets: tuple[int, ...]
 
 
-def lanes_for(transfer: Transfer) -> int:
-    return min(_MOST_LANES, host.LINE_BYTES // _itemsize(transfer.target))
+class _Cut(NamedTuple):
+    """A box as panels of lines, and the function of `kernels` that moves a panel, with its arguments."""
+
+    move: tuple[Any, ...]
+    run: Loop
+    lines: Offsets
+    panels: Offsets
+    elements: Offsets = _ORIGIN
 
 
-def step_for(box: Box, manner: Manner, zeros: int = 0) -> Step | None:
-    """The step that moves a box, and zeroes this many slots after each innermost run, unless no kernel does both."""
+def step_for(box: Box, manner: Manner) -> Step:
+    """The step that moves a box: by vectors if it can, and otherwise one element at a time."""
+    return padded_step(box, manner, 0) or _step(_runs(_ONE_ELEMENT, box.loops, manner, 0), box.offsets, manner, 0)
+
+
+def padded_step(box: Box, manner: Manner, zeros: int) -> Step | None:
+    """A step that moves the box by vectors, and zeroes this many slots after each innermost run, if there is one."""
     loops = list(box.loops)
     run = loops.pop(0) if loops and loops[0].strides[0] == 1 else _ONE_ELEMENT
-    if run.strides[2] > 1:
-        return None if zeros else _runs(box, _ONE_ELEMENT, box.loops, manner, 0)
     if run.strides[1] == 1:
-        return _runs(box, run, loops, manner, zeros)
+        return _step(_runs(run, loops, manner, zeros), box.offsets, manner, zeros)
     if manner.terms == 1 and any(loop.strides[1] == 1 for loop in loops):
-        return _transposes(box, run, loops, manner, zeros)
-    return None if zeros else _runs(box, _ONE_ELEMENT, box.loops, manner, 0)
+        return _step(_transposed(run, loops, manner.transfer, zeros), box.offsets, manner, zeros)
+    return None
 
 
 def tabulated_step(axes: Sequence[Axes], extents: Sequence[int], manner: Manner) -> Step:
@@ -62,93 +74,120 @@ def tabulated_step(axes: Sequence[Axes], extents: Sequence[int], manner: Manner)
         np.stack([axis._replace(extent=extent).offsets() for axis in each], axis=1)
         for each, extent in zip(axes, extents, strict=True)
     ]
-    lines, panels = _halves(sorted(tables, key=lambda offsets: np.abs(np.diff(offsets[:2, 0])).sum()))
-    kernel = run_kernel(manner.transfer, 1, False, manner.terms > 1)
-    return _step(kernel, Box((0, 0, 0), ()), manner._replace(streams=False), panels, lines, _ORIGIN, _ONE_ELEMENT, 0)
+    tables.sort(key=lambda offsets: np.ptp(offsets[:2, 0]))
+    return _step(_Cut(_run_mover(1, manner), _ONE_ELEMENT, *_halves(tables)), (0, 0, 0), manner, 0)
 
 
-def _runs(box: Box, run: Loop, loops: Sequence[Loop], manner: Manner, zeros: int) -> Step:
-    width, lanes = run.extent + zeros, lanes_for(manner.transfer)
+def _runs(run: Loop, loops: Sequence[Loop], manner: Manner, zeros: int) -> _Cut:
+    return _Cut(_run_mover(run.extent + zeros, manner), run, *_halves(list(map(_offsets, loops))))
+
+
+def _run_mover(width: int, manner: Manner) -> tuple[Any, ...]:
+    transfer = manner.transfer
+    lanes = _lanes(transfer, width)
     if manner.terms > 1:
-        kernel = run_kernel(manner.transfer, lanes, True, True)
-    elif width > lanes:
-        lanes = lanes if manner.transfer.work else host.LINE_BYTES // _itemsize(manner.transfer.target)
-        kernel = run_kernel(manner.transfer, lanes, True, False)
-    else:
-        kernel = run_kernel(manner.transfer, 1 if width == 1 else _fitted(lanes, width), False, False)
-    lines, panels = _halves([_offsets(loop) for loop in loops])
-    return _step(kernel, box, manner, panels, lines, _ORIGIN, run, zeros)
+        return kernels.long_runs, _lanes(transfer, _MOST_LANES), True
+    if width > lanes:
+        return kernels.long_runs, lanes if transfer.work else host.LINE_BYTES // _itemsize(transfer.target), False
+    return kernels.short_runs, 1 if width == 1 else lanes
 
 
-def _transposes(box: Box, run: Loop, loops: list[Loop], manner: Manner, zeros: int) -> Step:
+def _transposed(run: Loop, loops: list[Loop], transfer: Transfer, zeros: int) -> _Cut:
     """Lines are as long as y is contiguous, and as many as x is. A loop that could extend both goes to the lesser."""
-    along, across = [run], []
+    along, across, length, line_count = [run], [], run.extent, 1
     while True:
-        length, line_count = _extent(along), _extent(across)
         longer = [loop for loop in loops if loop.strides[::2] == (length, length * run.strides[2]) and not zeros]
         more = [loop for loop in loops if loop.strides[1] == line_count]
-        if more and (line_count < length or not longer):
-            across.append(more[0])
+        if more and (line_count <= length or not longer):
+            across.append(loops.pop(loops.index(more[0])))
+            line_count *= more[0].extent
         elif longer:
-            along.append(longer[0])
+            along.append(loops.pop(loops.index(longer[0])))
+            length *= longer[0].extent
         else:
             break
-        loops.remove(more[0] if _extent(across) > line_count else longer[0])
-    lanes = _fitted(lanes_for(manner.transfer), length + zeros)
-    lines = min(lanes // 2, host.VECTOR_BYTES // 2 // _itemsize(manner.transfer.source))
-    panels, across_offsets, elements = (_product(list(map(_offsets, group))) for group in (loops, across, along))
-    elements = elements.take(np.arange(length + zeros + lanes), axis=0, mode="clip")  # a tile reads a whole set
-    kernel = transposing_kernel(manner.transfer, lanes, lines)
-    return _step(kernel, box, manner, panels, across_offsets, elements, run._replace(extent=length), zeros)
+
+    vector, lanes = _lanes(transfer, _MOST_LANES), _lanes(transfer, length + zeros)
+    move: tuple[Any, ...] = kernels.transposes, lanes, vector // 2
+    if not zeros and not transfer.per_channel:
+        if length <= _MOST_INTERLEAVED and [loop.strides[0] for loop in across] == [length]:
+            move = kernels.interleaves, vector, length
+        elif line_count <= _MOST_INTERLEAVED and [loop.strides[1] for loop in along] == [line_count]:
+            move = kernels.deinterleaves, vector, line_count
+    lines, panels, elements = (_product(list(map(_offsets, group))) for group in (across, loops, along))
+    # A tile looks up all of its rows and lanes, so both tables go on with their last entry.
+    elements = elements.take(np.arange(length + zeros + lanes), axis=0, mode="clip")
+    return _Cut(move, Loop(length, run.strides), lines, panels, elements)
 
 
-def _step(
-    kernel: Kernel, box: Box, manner: Manner, panels: Offsets, lines: Offsets, elements: Offsets, run: Loop, zeros: int
-) -> Step:
-    source, target, work, _ = manner.transfer
+def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> Step:
     geometry = Geometry(
-        panels=table(Offset, panels),
-        panel_count=len(panels),
-        lines=table(Offset, lines),
-        line_count=len(lines),
-        elements=table(Offset, elements),
-        length=run.extent if manner.terms else 0,
-        width=run.extent + zeros,
-        scale_stride=run.strides[2],
+        panels=table(Offset, cut.panels),
+        panel_count=len(cut.panels),
+        lines=table(Offset, np.concatenate([cut.lines, cut.lines[-1:].repeat(_MOST_LANES, axis=0)])),
+        line_count=len(cut.lines),
+        elements=table(Offset, cut.elements),
+        length=cut.run.extent if manner.terms else 0,
+        width=cut.run.extent + zeros,
+        scale_stride=cut.run.strides[2],
         terms=manner.terms,
         add=manner.add,
-        cached=not (manner.streams and _fills_cache_lines(box, run.extent + zeros, zeros, _itemsize(target))),
-        fetch=manner.fetches,
+        streams=manner.streams and _fills_cache_lines(cut, cut.run.extent + zeros, manner.transfer),
+        fetches=manner.fetches,
+        ahead=_ahead(cut, cut.run.extent + zeros, manner.transfer),
     )
     packed = Packed(geometry)
-    y, x, scales, slots = (pointer_type(np.dtype(stored_as(name))) for name in (target, source, work or target, "i8"))
-    return Step(compiled(kernel, packed.kind, y, x, scales, y, x, slots), packed, box.offsets)
+    return Step(_address(manner.transfer, cut.move, packed.kind), packed, offsets)
 
 
-def _fills_cache_lines(box: Box, width: int, zeros: int, itemsize: int) -> bool:
-    """Whether the box may be streamed. A line of the cache that is streamed only in part is very slow."""
-    line, covered = host.LINE_BYTES // itemsize, 1
-    for extent, (stride, _, _) in box.loops:
-        if stride == covered:
-            covered *= extent + (zeros if stride == 1 else 0)
-    return False
+@cache
+def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry: Any) -> int:
+    source, target, work, _ = transfer
+    y, x, scales = (pointer_type(np.dtype(stored_as(name))) for name in (target, source, work or target))
+    return compiled(kernels.kernel_for(transfer, *move), geometry, y, x, scales, x, WORDS)
 
 
-def _fitted(lanes: int, width: int) -> int:
-    """Half a vector if that is enough, as for a block of 8 channels."""
+def _ahead(cut: _Cut, width: int, transfer: Transfer) -> int:
+    """A guess at where y is written a few stores later: further along the line, or in a later line."""
+    line = host.LINE_BYTES // _itemsize(transfer.target)
+    if cut.move[0] is kernels.transposes and width > 2 * line:
+        return line
+    if cut.move[0] is kernels.short_runs or cut.move[0] is kernels.transposes:
+        return _STORES_AHEAD * int(cut.lines[1 % len(cut.lines), 0])
+    return _STORES_AHEAD * line
+
+
+def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
+    """Whether every store of a panel is an aligned vector, and soon fills its line of the cache, as streaming needs."""
+    move, lanes, *_ = cut.move
+    starts, line = cut.lines[:, 0], host.LINE_BYTES // _itemsize(transfer.target)
+    if move is kernels.long_runs:  # it aligns its own stores
+        return lanes == line or width > _ENOUGH_LINES * line
+    if move is kernels.interleaves:
+        return True
+    if width % line == 0:
+        return not (starts % line).any()
+    pairs = starts[: len(starts) & -2].reshape(-1, 2)
+    return (
+        2 * width == 2 * lanes == line
+        and len(starts) % 2 == 0
+        and bool((pairs == pairs[:, :1] // line * line + (0, width)).all())
+    )
+
+
+def _lanes(transfer: Transfer, width: int) -> int:
+    """A vector for lines of this width. Half of one is enough for a block of 8 channels."""
+    lanes = min(_MOST_LANES, host.LINE_BYTES // _itemsize(transfer.target))
     return lanes // 2 if width <= lanes // 2 else lanes
 
 
+@cache
 def _itemsize(dtype: str) -> int:
     return np.dtype(stored_as(dtype)).itemsize
 
 
-def _extent(loops: Sequence[Loop]) -> int:
-    return prod([loop.extent for loop in loops])
-
-
 def _offsets(loop: Loop) -> Offsets:
-    return np.arange(loop.extent)[:, None] * np.array(loop.strides)
+    return np.arange(loop.extent)[:, None] * loop.strides
 
 
 def _product(tables: Sequence[Offsets]) -> Offsets:
@@ -162,6 +201,6 @@ def _product(tables: Sequence[Offsets]) -> Offsets:
 def _halves(tables: Sequence[Offsets]) -> tuple[Offsets, Offsets]:
     """The offsets of the inner and the outer part of a nest. Neither table is much larger than it must be."""
     sizes = [len(offsets) for offsets in tables]
-    enough = max(_MOST_LINES // 4, isqrt(prod(sizes)))
+    enough = max(_ENOUGH_LINES, isqrt(prod(sizes)))
     inner = next((count for count in range(len(sizes)) if prod(sizes[:count]) >= enough), len(sizes))
     return _product(tables[:inner]), _product(tables[inner:])

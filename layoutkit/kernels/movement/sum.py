@@ -4,7 +4,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from layoutkit.kernels.movement.kernels import Transfer
+from layoutkit.kernels.movement.cursor import Transfer
 from layoutkit.kernels.movement.program import Input, Program
 from layoutkit.kernels.movement.regions import Region
 from layoutkit.plan import Plan, Request
@@ -24,9 +24,9 @@ def plan_sum(request: Request[Sum]) -> Plan:
     groups += [(slot, 1) for slot in range(len(alike), count)]
     inputs = [Input(slot, Region.read(xs[order[slot]]), terms=terms, scale=slot) for slot, terms in groups]
     scales = np.array([request.problem.scales[i] for i in order], y.dtype)
-    program = Program((count + 1) * y.size * y.dtype.itemsize, scales)
+    program = Program((count + 1) * y.size * y.dtype.itemsize, request.threads, scales)
     program.move(count, Region.written(y), inputs, Transfer(y.dtype.name, y.dtype.name, y.dtype.name), add)
-    run = launch = program.launcher(count + 1, request.threads)
+    run = launch = program.launcher(count + 1)
     if order != sorted(order):
         in_order = itemgetter(*order, count)
 

@@ -70,7 +70,7 @@ EDGES = [0.0, -0.0, 0.5, 1.5, 2.5, -0.5, -1.5, 126.5, 127.5, -128.5, 254.5, 255.
 EDGES += [2**31 - 128, 2**31 - 1, 2**31, -(2**31), -(2**31) - 256, 1e30, 1e300, np.inf, -np.inf, np.nan]
 
 
-@pytest.mark.parametrize(("source", "target"), permutations(CONVERTED, 2))
+@pytest.mark.parametrize(("source", "target"), list(permutations(CONVERTED, 2)))
 def test_every_pair_at_its_edges(source, target):
     with np.errstate(over="ignore", invalid="ignore"):
         x = reference.reorder(np.array(EDGES * 3), dtype=source)

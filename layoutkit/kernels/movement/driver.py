@@ -1,0 +1,92 @@
+"""The kernel that runs a program. A job is one block of one move: it finds where that lies, and calls its steps."""
+
+from typing import Any, NamedTuple
+
+from layoutkit.kernels.launch import Share
+from layoutkit.kernels.records import Table
+from layoutkit.kernels.simd import Pointer, Tile, address, call, fence, local, loop, stack, unrolled, where
+from layoutkit.tags import MAX_RANK
+
+_MOST_LEVELS = MAX_RANK + 1  # an axis of words may follow the others
+
+
+class Move(NamedTuple):
+    first_job: int
+    last_job: int
+    first_level: int
+    depth: int
+    first_kind: int
+
+
+class Level(NamedTuple):
+    """One loop over blocks."""
+
+    extent: int
+    edge: int  # what its last turn adds to the kind of block
+
+
+class Call(NamedTuple):
+    """A step, and where its box starts in the first block."""
+
+    kernel: int
+    geometry: int
+    y_slot: int
+    x_slot: int
+    first_jump: int
+    y: int
+    x: int
+    scale: int
+
+
+class Tables(NamedTuple):
+    """Offsets and strides are in bytes."""
+
+    moves: Table  # of Move
+    levels: Table  # of Level
+    kinds: Table  # where the calls of each kind of block start
+    calls: Table  # of Call
+    jumps: Table  # of Offset: a call's strides at each level
+    scales: Table
+    listed: int  # the first pointer leads to the addresses of all operands, since there are not just two
+    streams: int
+
+
+def run_moves(share: Share, g: Tables, first: Pointer, second: Pointer) -> None:
+    pair, here, following = local("int64", 2), local("int64", _MOST_LEVELS), local("int64", _MOST_LEVELS)
+    pair[0], pair[1] = address(first), address(second)
+    slots = first if g.listed else pair
+    number = 0
+    for job in range(share.first, share.last):
+        while job >= g.moves[number].last_job:
+            number += 1
+        kind = _locate(g, g.moves[number], job, here, following)
+        for index in range(g.kinds[kind], g.kinds[kind + 1]):
+            _run_step(g, g.calls[index], g.moves[number].depth, slots, here, following)
+    if g.streams:
+        fence()
+
+
+@unrolled
+def _locate(g: Any, move: Any, job: Tile, here: Pointer, following: Pointer) -> Tile:
+    """Write down the turn of each loop at this job and at the next, and give the kind of this job's block."""
+
+    def take_digit(number: Tile, carried: Tile) -> Tile:
+        (rest, kind, carry), level = carried, g.levels[move.first_level + number]
+        above = rest / level.extent
+        turn = rest - above * level.extent
+        last = turn == level.extent - 1
+        here[number], following[number] = turn, where(turn + carry == level.extent, 0, turn + carry)
+        return stack(above, kind + level.edge * last, carry * last)
+
+    return loop(0, move.depth, 1, take_digit, stack(job - move.first_job, move.first_kind, job * 0 + 1))[1]
+
+
+@unrolled
+def _run_step(g: Any, step: Any, depth: Tile, slots: Pointer, here: Pointer, following: Pointer) -> None:
+    def add_level(number: Tile, addresses: Tile) -> Tile:
+        jump, turn = g.jumps[step.first_jump + number], here[number]
+        return addresses + stack(turn * jump.y, turn * jump.x, turn * jump.scale, following[number] * jump.x)
+
+    y, x = slots[step.y_slot] + step.y, slots[step.x_slot] + step.x
+    addresses = loop(0, depth, 1, add_level, stack(y, x, address(g.scales) + step.scale, x))
+    call(step.kernel, step.geometry, *addresses, slots + step.x_slot)
