@@ -47,7 +47,7 @@ def bare_call(case: Case, result: int) -> Contender:
     request = build_request(case.row.kind, options, _placements(case), layout, (), _only(case, result), False)
     program = onednn.program_for(request)
     (primitive,) = program.primitives
-    memory = [
+    memory: list[Any] = [
         *(x and _filled(x, name) for x, name in zip(program.inputs, case.input_names, strict=True)),
         *(y and Tensor.allocate(y) for y in program.results),
         *(Block(own) if isinstance(own, int) else own for own in program.own),

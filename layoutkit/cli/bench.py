@@ -97,7 +97,7 @@ def _summary_table(standings: Sequence[Standing], others: Sequence[str]) -> Tabl
     for standing in standings:
         _, title, target, floor, _ = standing.family
         mean, worst = _ratio(standing.mean(), target), _ratio(standing.worst.ratio(), floor)
-        rest = [*(_ratio(standing.mean(other)) for other in others), f"{standing.nearness:.0%}"]
+        rest = [*(_ratio(standing.mean(other)) for other in others), Text(f"{standing.nearness:.0%}")]
         table.add_row(title, mean, f"{target:g}×", worst, f"{floor:g}×", *rest, "met" if standing.met else "missed")
     return table
 

@@ -90,7 +90,7 @@ def dims(values: Iterable[int]) -> ctypes.Array[c_int64]:
 
 
 # Each function's result and parameters, one letter each. Handles and arrays are all pointers.
-_TYPES = {"p": c_void_p, "i": c_int, "l": c_int64, "f": c_float, "z": c_size_t, "s": c_char_p}
+_TYPES: dict[str, Any] = {"p": c_void_p, "i": c_int, "l": c_int64, "f": c_float, "z": c_size_t, "s": c_char_p}
 _SIGNATURES = {
     "engine_create": "i:piz",
     "stream_create": "i:ppi",

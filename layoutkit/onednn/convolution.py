@@ -13,7 +13,7 @@ from layoutkit.onednn.api import Algorithm, Arg, Propagation
 from layoutkit.onednn.descriptors import FLOAT32, describe, describe_any, placement_of, usable
 from layoutkit.onednn.library import Handle
 from layoutkit.onednn.pointwise import function_of
-from layoutkit.onednn.primitives import Eltwise, Recipe, first_fast
+from layoutkit.onednn.primitives import Eltwise, Recipe, Slots, first_fast
 from layoutkit.onednn.program import MAX_COMPUTED_RANK, Program
 from layoutkit.onednn.windows import geometry_of, overhang
 from layoutkit.placement import Placement, dense
@@ -85,9 +85,8 @@ def forward(program: Program[Conv | Deconv | Linear]) -> None:
         add = residual is not None or (may_add and y is target.placement)
         return layer.forward(Propagation.INFERENCE, has_bias, x, y, add, function)
 
-    y = program.destination(can_add=may_add)
-    recipe, x, y = _negotiate(layer, candidate, request.input(0), y, target.free, Arg.SRC, Arg.DST)
-    slots = {Arg.SRC: program.read(0, x), Arg.DST: program.write(0, y)}
+    recipe, x, y = _negotiate(layer, candidate, request.input(0), target.placement, target.free, Arg.SRC, Arg.DST)
+    slots: Slots = {Arg.SRC: program.read(0, x), Arg.DST: program.write(0, y)}
     slots[Arg.WEIGHTS] = program.read(1, layer.weights(recipe, Arg.WEIGHTS))
     if has_bias:
         slots[Arg.BIAS] = program.read(2)
@@ -102,14 +101,13 @@ def backward(program: Program[ConvBackward | DeconvBackward | LinearBackward]) -
     layer, (dx, dw, dbias) = _layer_of(program.problem.forward), program.request.targets
     dy = program.request.input(0)
     if dx is not None:
-        x = program.destination()
-        recipe, x, dy = _negotiate(layer, layer.backward_data, x, dy, dx.free, Arg.DIFF_SRC, Arg.DIFF_DST)
+        recipe, x, dy = _negotiate(layer, layer.backward_data, dx.placement, dy, dx.free, Arg.DIFF_SRC, Arg.DIFF_DST)
         w = program.read(2, layer.weights(recipe, Arg.WEIGHTS))
         program.execute(recipe, {Arg.DIFF_DST: program.read(0, dy), Arg.WEIGHTS: w, Arg.DIFF_SRC: program.write(0, x)})
     if dw is not None or dbias is not None:
         candidate, free = partial(layer.backward_weights, dbias is not None), dw is not None and dw.free
         recipe, x, dy = _negotiate(layer, candidate, program.request.input(1), dy, free, Arg.SRC, Arg.DIFF_DST)
-        slots = {Arg.DIFF_DST: program.read(0, dy), Arg.SRC: program.read(1, x)}
+        slots: Slots = {Arg.DIFF_DST: program.read(0, dy), Arg.SRC: program.read(1, x)}
         slots[Arg.DIFF_WEIGHTS] = program.write(1, layer.weights(recipe, Arg.DIFF_WEIGHTS))
         if dbias is not None:
             slots[Arg.DIFF_BIAS] = program.write(2)
@@ -121,8 +119,9 @@ def _negotiate(
     layer: Layer, make: Callable[[Choice, Choice], Recipe], x: Placement, y: Placement, free: bool, *arguments: Arg
 ) -> Agreement:
     """Keep the activations where they are, unless oneDNN has only slow code for that: a copy costs far less."""
-    xs: list[Choice] = [usable(x), None] if x.shape == layer.x_shape else [dense(None, layer.x_shape, FLOAT32)]
-    choices = list(product(xs, [usable(y), None]))
+    x, y = (each if each.dense else each.compact() for each in (x, y))  # 3.13's fast code misreads a view's gaps
+    xs: list[Choice] = [x, None] if x.shape == layer.x_shape else [dense(None, layer.x_shape, FLOAT32)]
+    choices = list(product(xs, [y, None]))
     if free and not x.layout.blocks:
         choices.reverse()
     agreements = {}
@@ -140,7 +139,8 @@ def _negotiate(
 def _layer_of(problem: Conv | Deconv | Linear) -> Layer:
     if isinstance(problem, Linear):
         batch, *item = problem.x_shape
-        if len(problem.x_shape) > MAX_COMPUTED_RANK or not problem.features:
+        # With a single output, 3.13 takes the weights in another order than it says, unless they are flat.
+        if len(problem.x_shape) > MAX_COMPUTED_RANK or not problem.features or problem.y_shape[1] == 1:
             item = [problem.features or 1]
         return Layer("inner_product", (batch, *item), (problem.y_shape[1], *item), problem.y_shape)
     conv = problem if isinstance(problem, Conv) else problem.conv

@@ -113,6 +113,8 @@ def _parent(view: Placement) -> Layout | None:
         block = format.block_size(axis)
         if shape[axis] > block:  # the stride of this axis tells how long the one inside it is
             stride = view.axes[axis].offset(block)
+            if stride < reach:
+                return None
             if inner is not None and stride > reach:
                 shape[inner] = view.layout.padded_shape[inner] * stride // reach
             inner, reach = axis, stride * (view.layout.padded_shape[axis] // block)

@@ -13,7 +13,7 @@ from layoutkit.onednn.api import Arg
 from layoutkit.onednn.descriptors import FLOAT32, describe, usable
 from layoutkit.onednn.library import Handle
 from layoutkit.onednn.primitives import Recipe, Slot
-from layoutkit.onednn.program import Program, refuse_beyond
+from layoutkit.onednn.program import Program, refuse_beyond, refuse_deep_copy
 from layoutkit.placement import Placement, dense
 from layoutkit.problems import Concat, ConcatBackward, Problem, Reorder, Sum
 from layoutkit.storage import Storage
@@ -55,8 +55,7 @@ def sum(program: Program[Sum]) -> None:
         xs, sources, scales, program.adds = [y, *xs], [destination, *sources], [1.0, *scales], [0]
     else:
         program.in_place = [0]
-    refuse_beyond(_MAX_SOURCES, "a number of inputs", len(xs))
-    descriptors = [describe(x) for x in xs]
+    descriptors = _describe_sources(xs, y)
     recipe = Recipe("sum", describe(y), len(xs), (ctypes.c_float * len(xs))(*scales), _array_of(descriptors))
     program.execute(recipe, {**dict(enumerate(sources, Arg.FIRST_OF_MANY)), Arg.DST: destination})
 
@@ -64,11 +63,10 @@ def sum(program: Program[Sum]) -> None:
 def concat(program: Program[Concat]) -> None:
     request, axis = program.request, program.problem.axis
     xs = {position: usable(x) for position, x in enumerate(request.inputs) if x is not None and x.size}
-    refuse_beyond(_MAX_SOURCES, "a number of inputs", len(xs))
     y = program.destination()
     if any(x.shape[axis] % y.layout.format.block_size(axis) for x in xs.values()):
         y = dense(None, y.shape, y.dtype)  # oneDNN cannot join within a block
-    descriptors = [describe(x) for x in xs.values()]
+    descriptors = _describe_sources(list(xs.values()), y)
     recipe = Recipe("concat", describe(y), len(xs), axis, _array_of(descriptors))
     sources = [program.read(position, x) for position, x in xs.items()]
     program.execute(recipe, {**dict(enumerate(sources, Arg.FIRST_OF_MANY)), Arg.DST: program.write(0, y)})
@@ -98,6 +96,13 @@ def concat_backward(program: Program[ConcatBackward]) -> None:
         program.copy(part, origin, dx, program.write(position, dx), position in adds)
     program.adds = adds
     _object_unless_exact(program)
+
+
+def _describe_sources(xs: list[Placement], y: Placement) -> list[Handle]:
+    refuse_beyond(_MAX_SOURCES, "a number of inputs", len(xs))
+    for x in xs:
+        refuse_deep_copy(x, y)
+    return [describe(x) for x in xs]
 
 
 def _object_unless_exact(program: Program[Problem]) -> None:

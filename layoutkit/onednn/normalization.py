@@ -6,7 +6,7 @@ from layoutkit.errors import Unsupported
 from layoutkit.onednn.api import Algorithm, Arg, Normalize, Propagation
 from layoutkit.onednn.descriptors import FLOAT32, describe
 from layoutkit.onednn.pointwise import forward_recipe, function_of
-from layoutkit.onednn.primitives import Eltwise, Recipe, Slot
+from layoutkit.onednn.primitives import Eltwise, Recipe, Slots
 from layoutkit.onednn.program import Program
 from layoutkit.placement import Placement, dense
 from layoutkit.problems import Lrn, LrnBackward, Normalization
@@ -30,7 +30,7 @@ def lrn_backward(program: Program[LrnBackward]) -> None:
     source, workspace = program.read(1, x), program.workspace(recipe)
     if workspace:
         program.execute(hint, {Arg.SRC: source, Arg.DST: program.temporary(x), **workspace})
-    gradients = {Arg.DIFF_DST: program.read(0, x), Arg.DIFF_SRC: program.write(0, x)}
+    gradients: Slots = {Arg.DIFF_DST: program.read(0, x), Arg.DIFF_SRC: program.write(0, x)}
     program.execute(recipe, {Arg.SRC: source, **gradients, **workspace})
     program.reads_padding = True
 
@@ -53,7 +53,7 @@ def batch_norm(program: Program[Normalization]) -> None:
     x, kind = program.shared_placement(0), program.problem.activation
     function = function_of(program, kind) if kind else None
     y = program.write(0, x)
-    slots = {Arg.SRC: program.read(0, x), Arg.DST: y, Arg.MEAN: program.read(1), Arg.VARIANCE: program.read(2)}
+    slots: Slots = {Arg.SRC: program.read(0, x), Arg.DST: y, Arg.MEAN: program.read(1), Arg.VARIANCE: program.read(2)}
     flags, affine = _affine(program, gamma=3)
     fused = function if kind == "relu" else None  # the only one that oneDNN fuses here
     recipe = _normalizer(program, x, Propagation.INFERENCE, flags | Normalize.GIVEN_STATISTICS, fused)
@@ -66,29 +66,30 @@ def batch_norm(program: Program[Normalization]) -> None:
 def batch_norm_training(program: Program[Normalization]) -> None:
     x = program.shared_placement(0)
     flags, affine = _affine(program, gamma=1)
-    results = {Arg.DST: program.write(0, x), Arg.MEAN: program.write(1), Arg.VARIANCE: program.write(2)}
+    results: Slots = {Arg.DST: program.write(0, x), Arg.MEAN: program.write(1), Arg.VARIANCE: program.write(2)}
     recipe = _normalizer(program, x, Propagation.TRAINING, flags)
     program.execute(recipe, {Arg.SRC: program.read(0, x), **results, **affine})
     program.objection = _DRIFT
 
 
 def batch_norm_backward(program: Program[Normalization]) -> None:
-    statistics = {Arg.MEAN: program.read(2), Arg.VARIANCE: program.read(3)}
+    statistics: Slots = {Arg.MEAN: program.read(2), Arg.VARIANCE: program.read(3)}
     _gradients(program, program.shared_placement(1), statistics, Normalize.GIVEN_STATISTICS, gamma=4)
 
 
 def batch_norm_training_backward(program: Program[Normalization]) -> None:
     x, channels = program.shared_placement(1), dense(None, program.problem.shape[1:2], FLOAT32)
-    statistics = {Arg.MEAN: program.temporary(channels), Arg.VARIANCE: program.temporary(channels)}
+    statistics: Slots = {Arg.MEAN: program.temporary(channels), Arg.VARIANCE: program.temporary(channels)}
     forward = _normalizer(program, x, Propagation.TRAINING, Normalize(0))
     program.execute(forward, {Arg.SRC: program.read(1, x), Arg.DST: program.temporary(x), **statistics})
     _gradients(program, x, statistics, Normalize(0), gamma=2)
     program.objection = _DRIFT
 
 
-def _affine(program: Program[Normalization], gamma: int) -> tuple[Normalize, dict[Arg, Slot]]:
+def _affine(program: Program[Normalization], gamma: int) -> tuple[Normalize, Slots]:
     """The flags and arguments for whichever of gamma, and beta after it, are given."""
-    flags, slots = Normalize(0), {}
+    flags = Normalize(0)
+    slots: Slots = {}
     for position, flag, argument in ((gamma, Normalize.SCALE, Arg.SCALE), (gamma + 1, Normalize.SHIFT, Arg.SHIFT)):
         if program.request.inputs[position] is not None:
             flags, slots[argument] = flags | flag, program.read(position)
@@ -103,12 +104,12 @@ def _normalizer(
 
 
 def _gradients(
-    program: Program[Normalization], x: Placement, statistics: dict[Arg, Slot], flags: Normalize, gamma: int
+    program: Program[Normalization], x: Placement, statistics: Slots, flags: Normalize, gamma: int
 ) -> None:
     flags |= Normalize.SCALE | Normalize.SHIFT  # without them oneDNN gives no dgamma and dbeta
     hint, data, eps = _normalizer(program, x, Propagation.TRAINING, flags), describe(x), program.problem.eps
     recipe = Recipe("batch_normalization_backward", Propagation.BACKWARD, data, data, data, eps, flags, hint.handle)
     scale = program.read(gamma) if program.request.inputs[gamma] else program.constant(np.ones(x.shape[1]))
-    inputs = {Arg.DIFF_DST: program.read(0, x), Arg.SRC: program.read(1, x), Arg.SCALE: scale, **statistics}
-    results = {Arg.DIFF_SRC: program.write(0, x), Arg.DIFF_SCALE: program.write(1), Arg.DIFF_SHIFT: program.write(2)}
+    inputs: Slots = {Arg.DIFF_DST: program.read(0, x), Arg.SRC: program.read(1, x), Arg.SCALE: scale, **statistics}
+    results: Slots = {Arg.DIFF_SRC: program.write(0, x), Arg.DIFF_SCALE: program.write(1), Arg.DIFF_SHIFT: program.write(2)}
     program.execute(recipe, inputs | results)

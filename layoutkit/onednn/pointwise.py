@@ -44,6 +44,6 @@ def activation_backward(program: Program[ActivationBackward]) -> None:
     recipe = Recipe(
         "eltwise_backward", function.algorithm, data, data, data, function.alpha, function.beta, hint.handle
     )
-    slots = {Arg.DIFF_DST: program.read(0, x), Arg.SRC: program.read(1, x), Arg.DIFF_SRC: program.write(0, x)}
-    program.execute(recipe, slots)
+    dy, dx = program.read(0, x), program.write(0, x)
+    program.execute(recipe, {Arg.DIFF_DST: dy, Arg.SRC: program.read(1, x), Arg.DIFF_SRC: dx})
     program.in_place = [0]

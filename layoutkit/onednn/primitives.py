@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 from layoutkit.errors import Unsupported
@@ -23,6 +24,9 @@ class Slot(NamedTuple):
 
     position: int
     offset: int = 0
+
+
+Slots = dict[int, Slot]  # by argument
 
 
 class Recipe:
@@ -89,7 +93,7 @@ class _Binding:
         self.addresses: Sequence[int] = ()
         self.memories = [dnnl.create("memory", each, dnnl.engine, None) for each in primitive.descriptors.values()]
         pairs = zip(primitive.descriptors, (memory._as_parameter_ for memory in self.memories), strict=True)
-        arguments = (api.Argument * len(self.memories))(*pairs)
+        arguments = (api.Argument * len(self.memories))(*starmap(api.Argument, pairs))
         self.stream = dnnl.create("stream", dnnl.engine, api.IN_ORDER_STREAM)
         handles = primitive.handle._as_parameter_, self.stream._as_parameter_
         self.execute = partial(dnnl.functions["primitive_execute"], *handles, len(arguments), arguments)
@@ -98,7 +102,7 @@ class _Binding:
 class Primitive:
     """A compiled recipe. It keeps one binding for each call that has been under way at the same time."""
 
-    def __init__(self, recipe: Recipe, slots: Mapping[int, Slot], descriptors: Mapping[int, Descriptor]) -> None:
+    def __init__(self, recipe: Recipe, slots: Slots, descriptors: Mapping[int, Descriptor]) -> None:
         self.recipe, self.slots = recipe, list(slots.values())
         self.descriptors = {argument: descriptors.get(argument) or recipe.descriptor(argument) for argument in slots}
         self.handle: Handle = library().create("primitive", recipe.handle)

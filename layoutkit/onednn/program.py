@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from layoutkit.errors import Unsupported
 from layoutkit.memory import Block
-from layoutkit.onednn.api import Arg
+from layoutkit.onednn.api import MAX_DIMS, Arg
 from layoutkit.onednn.descriptors import FLOAT32, Descriptor, describe, size_of, usable
 from layoutkit.onednn.library import library
-from layoutkit.onednn.primitives import Primitive, Recipe, Slot
+from layoutkit.onednn.primitives import Primitive, Recipe, Slot, Slots
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import P, Plan, Request
 from layoutkit.storage import Storage
@@ -84,13 +84,13 @@ class Program(Generic[P]):
         if len(x.shape) > MAX_COMPUTED_RANK:
             return dense(None, (*x.shape[:2], x.size // (x.shape[0] * x.shape[1])), x.dtype)
         if target is not None and x.matches(self.destination()):
-            return x
+            return self.destination()
         if target is not None and target.placement.dense and not self.request.input(position).dense:
             return target.placement  # the input is copied anyway
         return x.compact()
 
     def execute(
-        self, recipe: Recipe, slots: Mapping[int, Slot], descriptors: Mapping[int, Descriptor] | None = None
+        self, recipe: Recipe, slots: Slots, descriptors: Mapping[int, Descriptor] | None = None
     ) -> None:
         """Append a primitive. `descriptors` are for the arguments that the recipe cannot tell of."""
         scratchpad = recipe.descriptor(Arg.SCRATCHPAD)
@@ -98,7 +98,7 @@ class Program(Generic[P]):
             slots = {**slots, Arg.SCRATCHPAD: self.temporary(scratchpad)}
         self.steps.append(Primitive(recipe, slots, descriptors or {}))
 
-    def workspace(self, forward: Recipe) -> dict[int, Slot]:
+    def workspace(self, forward: Recipe) -> Slots:
         """The argument, if any, in which a forward pass leaves notes for its backward pass."""
         descriptor = forward.descriptor(Arg.WORKSPACE)
         return {Arg.WORKSPACE: self.temporary(descriptor)} if size_of(descriptor) else {}
@@ -114,9 +114,10 @@ class Program(Generic[P]):
         scaled_axes: Collection[int] = (),
     ) -> None:
         """Append a reorder, with one scale for each index of the `scaled_axes`."""
+        refuse_deep_copy(source, target)
         engine, mask = library().engine, None if scales is None else sum(1 << axis for axis in scaled_axes)
         recipe = Recipe("reorder", describe(source, True), engine, describe(target), engine, add=add, scaled=mask)
-        slots: dict[int, Slot] = {Arg.SRC: origin, Arg.DST: destination}
+        slots: Slots = {Arg.SRC: origin, Arg.DST: destination}
         if scales is None:
             self.execute(recipe, slots)
         else:
@@ -146,6 +147,12 @@ class Program(Generic[P]):
 def refuse_beyond(limit: int, what: str, *values: int) -> None:
     if max(values) > limit:
         raise Unsupported(f"oneDNN is not safe with {what} of {max(values):,}; the limit is {limit:,}")
+
+
+def refuse_deep_copy(source: Placement, target: Placement) -> None:
+    """oneDNN keeps the loops of a copy in an array of 12 on the stack, and does not check that they fit."""
+    blocks = len(source.layout.blocks) + len(target.layout.blocks)
+    refuse_beyond(MAX_DIMS, "a count of axes and blocks", len(source.shape) + blocks)
 
 
 def _runner(steps: list[Step], own: list[int | Storage]) -> Callable[..., None]:
