@@ -81,7 +81,12 @@ class Tensor(Storage):
 
     def copy(self) -> "Tensor":
         """A dense, writable copy in the same format."""
-        return self.to()
+        return self._copy(None)
+
+    def _copy(self, layout: LayoutLike) -> "Tensor":
+        """A tensor's own plumbing runs on Numba, which can copy anything, whichever backend is in use."""
+        result: Tensor = apply(Reorder, (None, None), (self,), layout, backend="numba")
+        return result
 
     def reshape(self, *shape: Any) -> "Tensor":
         """The same values in logical order at another shape: a view if possible, and otherwise a read-only copy."""
@@ -98,7 +103,7 @@ class Tensor(Storage):
         return view
 
     def _plain_copy(self, writable: bool) -> "Tensor":
-        copy = self.to("abx" if self.ndim else None)
+        copy = self._copy("abx" if self.ndim else None)
         return _frozen(copy) if self.placement.constant and not writable else Tensor(*_parts(copy), writable)
 
     def __getitem__(self, key: Any) -> "Tensor":
@@ -112,7 +117,7 @@ class Tensor(Storage):
             return  # the second half of `x[key] += y`
         if source.dtype != self.dtype and not {source.dtype.name, self.dtype.name} <= set(CONVERTED):
             source = as_tensor(source.numpy().astype(self.dtype, casting="same_kind"))
-        apply(Reorder, (self.dtype, None), (_broadcast(source, destination.shape),), out=destination)
+        apply(Reorder, (self.dtype, None), (_broadcast(source, destination.shape),), out=destination, backend="numba")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -145,10 +150,12 @@ class Tensor(Storage):
         return np.asarray(self.numpy(copy), dtype, copy=False if copy is False else None)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        if copy is False and self.placement.strides is None:
-            raise BufferError(f"DLPack cannot describe {self.placement.describe()} without a copy")
-        # Consumers may ignore DLPack's read-only flag, so they never get a constant's own memory.
-        return self.numpy(copy or self.placement.constant or None).__dlpack__(**options)
+        # PyTorch aborts on a negative stride, and ignores the read-only flag that would protect a constant.
+        strides = self.placement.strides
+        shareable = strides is not None and min(strides, default=0) >= 0 and not self.placement.constant
+        if copy is False and not shareable:
+            raise BufferError("DLPack needs a copy of a blocked tensor, a reversed view or a constant")
+        return self.numpy(copy or not shareable or None).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the CPU
@@ -180,7 +187,7 @@ def tensor(array: TensorLike, layout: LayoutLike = None) -> Tensor:
     >>> lk.tensor(np.ones((1, 20, 5, 5), "float32"), "nChw8c").layout
     Layout('nChw8c', (1, 20, 5, 5))
     """
-    return as_tensor(array) if layout is None else as_tensor(array).to(layout)
+    return as_tensor(array) if layout is None else as_tensor(array)._copy(layout)
 
 
 def from_buffer(raw: Any, layout: LayoutLike, shape: Iterable[int] | None = None, dtype: Any = None) -> Tensor:
@@ -225,7 +232,7 @@ def constant(array: TensorLike, layout: LayoutLike = None) -> Tensor:
     """
     source = as_tensor(array)
     if layout is not None or not source.placement.dense or source.placement.has_padding:
-        return _frozen(source.to(layout))
+        return _frozen(source._copy(layout))
     copy = Tensor.allocate(source.placement.compact())
     copy.buffer[...] = source.buffer  # by NumPy, so that loading weights compiles nothing
     return _frozen(copy)
@@ -288,7 +295,7 @@ def _as_operands(kind: type[Problem], inputs: Sequence[TensorLike]) -> list[Tens
             operands.append(x)
         for position in lists:
             dtypes = [other.dtype for other in operands if isinstance(other, Tensor) and other.dtype.kind == "f"]
-            operands[position] = as_tensor(operands[position], dtypes[0] if dtypes else kind.list_dtype)
+            operands[position] = as_tensor(operands[position], dtypes[0] if dtypes else np.dtype("float64"))
     except (TypeError, ValueError) as error:
         raise type(error)(f"{kind.name}: {error}") from None
     return operands

@@ -49,7 +49,7 @@ def run(
     policy = _current_mode().policy
     try:
         call = _prepare(kind, options, layout, req, backend, policy, len(inputs), *places)
-    except TypeError:  # a list or an array among the options, which cannot be a key; a real fault comes again
+    except (TypeError, ValueError):  # a list or an array among the options must be a tuple; a real fault comes again
         call = None
     if call is None:
         options, layout, req, backend = _freeze((options, layout, req, backend))

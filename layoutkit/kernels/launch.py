@@ -17,8 +17,8 @@ from llvmlite.binding import address_of_symbol
 from numba import types
 
 from layoutkit.kernels.compiler import compiled
-from layoutkit.kernels.records import WORDS, Packed, pointer_type
-from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, unrolled
+from layoutkit.kernels.records import WORDS, Packed, declared_type, pointer_type
+from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, unrolled, words
 from layoutkit.memory import Block
 
 MAX_POINTERS = 10
@@ -73,7 +73,7 @@ def launcher(
     assert len(dtypes) <= MAX_POINTERS
     packed = Packed(geometry)
     pointers = [pointer_type(np.dtype(dtype)) for dtype in dtypes]
-    entry = compiled(kernel, _share_type(pointers[0]), packed.kind, *pointers)
+    entry = compiled(kernel, declared_type(Share, pointers[0]), packed.kind, *pointers)
     parts = max(1, min(jobs, parts_for(cycles, threads)))
     scratch_bytes += -scratch_bytes % _SCRATCH_ALIGNMENT
     start, work = _entry_points()
@@ -118,19 +118,13 @@ def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> No
 
 
 def _start(frame: Any) -> None:
-    loop = local("int64", 3)
-    loop[0], loop[1], loop[2] = 0, frame.parts, 1
+    loop = words((0, frame.parts, 1))
     if frame.parts == 1:
         call(frame.work, loop, loop + 1, loop + 2, frame)
     else:
         before = call(frame.get_numba_threads)  # a launch overwrites the caller's `numba.get_num_threads()`
         call(frame.parallel_for, frame.work, loop, loop + 1, loop + 2, address(frame), 0, 1, frame.team)
         call(frame.set_numba_threads, before)
-
-
-@cache
-def _share_type(scratch: types.Type) -> RecordType:
-    return RecordType("Share", {"first": types.int64, "last": types.int64, "scratch": scratch})
 
 
 @cache

@@ -3,16 +3,17 @@
 import struct
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numba import from_dtype, types
 from numpy.typing import NDArray
 
-from layoutkit.kernels.simd import PointerType, RecordType
+from layoutkit.kernels.simd import Pointer, PointerType, RecordType
 from layoutkit.memory import address_of
 
 Table = Any  # a NumPy array while planning; in a kernel, a pointer to its elements or records
+Offsets = Annotated[Pointer, "int64"]  # a plain `Pointer` points to the kernel's data
 
 
 def table(kind: Any, rows: Iterable[Iterable[int]] | NDArray[np.int64]) -> Table:
@@ -45,6 +46,13 @@ def pointer_type(dtype: np.dtype[Any]) -> types.Type:
 
 
 WORDS = pointer_type(np.dtype(np.int64))
+
+
+@cache
+def declared_type(kind: Any, data: types.Type) -> RecordType:
+    """The type of a record that one kernel makes for another, with `words`. It follows from the annotations."""
+    known = {int: types.int64, Offsets: WORDS, Pointer: data}
+    return RecordType(kind.__name__, {name: known[annotation] for name, annotation in kind.__annotations__.items()})
 
 
 def _field(value: Any) -> tuple[types.Type, int | float]:

@@ -38,7 +38,6 @@ class Problem(ABC):
     input_names: ClassVar[tuple[str, ...]]  # of the inputs that come before any list of them
     optional: ClassVar[tuple[str, ...]] = ()  # the inputs that may be None
     single: ClassVar[bool] = True  # the function returns one tensor, not a tuple
-    list_dtype: ClassVar[np.dtype[Any] | None] = np.dtype("float64")  # when every input is a list; None is NumPy's pick
 
     dtype: np.dtype[Any]  # of the results
 

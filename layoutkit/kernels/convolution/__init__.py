@@ -14,6 +14,7 @@ from layoutkit.kernels.convolution.depthwise import group_size, plan_depthwise
 from layoutkit.kernels.convolution.direct import plan_direct
 from layoutkit.kernels.convolution.gradient import plan_depthwise_gradient, plan_gradient
 from layoutkit.kernels.convolution.slabs import Gradient
+from layoutkit.kernels.convolution.sliding import plan_sliding, slides
 from layoutkit.kernels.convolution.winograd.choice import cycles_of, gradient_size, winograd_sizes
 from layoutkit.kernels.convolution.winograd.forward import plan_winograd
 from layoutkit.kernels.convolution.winograd.gradient import plan_winograd_gradient
@@ -74,6 +75,8 @@ def _correlate(task: Correlation, direct: bool) -> Plan:
     if m:
         return plan_winograd(task, m, cycles_of(task, m))
     size = group_size(task.conv)
+    if size == 1 and slides(task):
+        return plan_sliding(task)
     return plan_depthwise(task, size) if size else plan_direct(task)
 
 

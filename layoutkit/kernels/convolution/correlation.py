@@ -32,6 +32,11 @@ class Correlation:
         """The target's channels in one group."""
         return self.target.placement.shape[1] // self.conv.groups
 
+    @property
+    def leading(self) -> list[int]:
+        """The padding before each axis of the source. If transposed, this holds for stride 1, with the taps reversed."""
+        return [window.span - 1 - window.before if self.transposed else window.before for window in self.conv.windows]
+
     def destination(self, group: int) -> Placement:
         """Where the result is computed. A residual is read with the same strides, so it may have to follow."""
         y = as_vectors(self.target.placement, group)

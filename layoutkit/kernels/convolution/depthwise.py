@@ -6,13 +6,13 @@ Each lane of a register is one channel, and is multiplied by its own weight. Wit
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import Channels, as_vectors, channels_of, load_channels
 from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
-from layoutkit.kernels.convolution.patches import Work, plan_walk
+from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import ROWS, VECTORS
 from layoutkit.kernels.simd import (
     Pointer,
@@ -57,43 +57,28 @@ def lane_weights(conv: Conv, size: int, transposed: bool = False) -> Placement:
 def _convolve_patch(size: int) -> Callable[..., None]:
     rows = min(ROWS, ROWS * VECTORS // size)
 
-    def convolve_patch(
-        g: Depthwise, slice: int, fresh: int, sources: Pointer, results: Pointer, pixels: int, taps: Pointer, tap_count: int,
-        scratch: Pointer, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer,
-    ) -> None:  # fmt: skip
-        for first in range(slice * g.slice_channels, min((slice + 1) * g.slice_channels, g.channels), x.lanes):
-            weights, count = w + first * g.taps * size, g.channels - first
-            for pixel in range(0, pixels - rows + 1, rows):
-                tile = _sums(size, rows, g, first, x, sources + pixel, weights, taps, tap_count)
-                finish(tile, 1, g.epilogue, first, count, results + pixel, bias, residual, y)
-            for pixel in range(pixels - pixels % rows, pixels):
-                row = _sums(size, 1, g, first, x, sources + pixel, weights, taps, tap_count)
-                finish(row, 1, g.epilogue, first, count, results + pixel, bias, residual, y)
+    def convolve_patch(g: Depthwise, p: Patch) -> None:
+        for first in range(p.slice * g.slice_channels, min((p.slice + 1) * g.slice_channels, g.channels), p.x.lanes):
+            for pixel in range(0, p.pixels - rows + 1, rows):
+                _convolve_pixels(size, rows, g, p, first, pixel)
+            for pixel in range(p.pixels - p.pixels % rows, p.pixels):
+                _convolve_pixels(size, 1, g, p, first, pixel)
 
     return convolve_patch
 
 
 @unrolled
-def _sums(
-    size: int,
-    rows: int,
-    g: Depthwise,
-    first: Tile,
-    x: Pointer,
-    sources: Pointer,
-    w: Pointer,
-    taps: Pointer,
-    tap_count: Tile,
-) -> Tile:
-    pixels = [sources[row] for row in range(rows)]
+def _convolve_pixels(size: int, rows: int, g: Any, p: Any, first: Tile, pixel: Tile) -> None:
+    sources, count, w = [p.sources[pixel + row] for row in range(rows)], g.channels - first, p.w + first * g.taps * size
 
     def one_tap(tap: Tile, tile: Tile) -> Tile:
-        values = load_channels(x + taps[2 * tap], g.source, first, g.channels - first, pixels, rows)
-        weights = w + taps[2 * tap + 1]
+        values = load_channels(p.x + p.taps[2 * tap], g.source, first, count, sources, rows)
+        weights = w + p.taps[2 * tap + 1]
         return stack(*[fma(values, load(weights + j * w.lanes), tile[j * rows : (j + 1) * rows]) for j in range(size)])
 
-    tile = loop(0, tap_count, 1, one_tap, splat(0, x, x.lanes, size * rows))
-    return _add_within_groups([tile[j * rows : (j + 1) * rows] for j in range(size)])
+    tile = loop(0, p.tap_count, 1, one_tap, splat(0, w, w.lanes, size * rows))
+    sums = _add_within_groups([tile[j * rows : (j + 1) * rows] for j in range(size)])
+    finish(sums, 1, g.epilogue, first, count, p.results + pixel, (p.bias, p.residual, p.y))
 
 
 def _add_within_groups(outputs: list[Tile]) -> Tile:

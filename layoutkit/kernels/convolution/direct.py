@@ -1,23 +1,24 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
+from math import ceil
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import as_elements
 from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
-from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish, prefetch_result
-from layoutkit.kernels.convolution.patches import Work, plan_walk
-from layoutkit.kernels.convolution.product import ROWS, UNROLL, VECTORS, Panels, multiply, panel_channels, panels_of
+from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish, prefetch_result
+from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
+from layoutkit.kernels.convolution.product import ROWS, UNROLL, VECTORS, Panels, multiply, multiply_into, panel_channels, panels_of
 from layoutkit.kernels.launch import parts_for
-from layoutkit.kernels.records import Table
-from layoutkit.kernels.simd import Pointer, Tile, at_most, call, load_rows, pointer_to, unrolled
+from layoutkit.kernels.records import Offsets, Table
+from layoutkit.kernels.simd import Pointer, Tile, at_most, convert, load_rows, loop, pointer_to, unrolled
 from layoutkit.plan import Plan
 
 # Shares of the second-level cache.
 _WEIGHTS_SHARE = 1 / 4  # for the panels of a slice
 _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
-_RESULT_SHARE = 1 / 2
+_RESULT_SHARE = 1 / 2  # a larger result will not be in cache
 
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _SHALLOW = 32  # with fewer channels than this, a loop over them alone is too short
@@ -29,93 +30,82 @@ class Direct(NamedTuple):
     chunk: int  # how many of them one product sums over
     shallow: bool  # one inner loop runs over several taps
     panels: Panels  # of one group
-    panel_size: int  # in the weights
     all_panels: int  # of all groups
+    panel_size: int  # in the weights
     slices: int
-    ahead_step: int
+    ahead_step: int  # how fast the next slice's weights are fetched
+    prefetches_result: bool
     epilogue: Epilogue
-    prefetches: bool  # the result is too large to be in cache
 
 
-def convolve_patch(
-    g: Direct, slice: int, fresh: int, sources: Pointer, results: Pointer, pixels: int, taps: Pointer, tap_count: int,
-    scratch: Pointer, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer,
-) -> None:  # fmt: skip
+def convolve_patch(g: Direct, p: Patch) -> None:
     """The weights are in panels. With several chunks, a slice is one panel, and its sums wait in the scratch."""
-    width, source_steps, joined = g.panels.width, g.source_channels, 1
-    if g.shallow:  # taps whose weights follow each other join into one run
-        while joined < tap_count and taps[2 * joined + 1] == taps[1] + joined * g.reads * width:
-            joined += 1
-        source_steps = pointer_to("int64", scratch + ROWS * width)
-        for tap in range(joined):
-            for channel in range(g.reads):
-                source_steps[tap * g.reads + channel] = taps[2 * tap] - taps[0] + g.source_channels[channel]
-        tap_count //= joined
-        for run in range(tap_count):
-            taps[2 * run], taps[2 * run + 1] = taps[2 * run * joined], taps[2 * run * joined + 1]
-
-    first_panel, last_panel = g.all_panels * slice // g.slices, g.all_panels * (slice + 1) // g.slices
-    first_group, first_within = first_panel // g.panels.count, first_panel % g.panels.count
+    width, ends, is_whole = g.panels.width, (p.bias, p.residual, p.y), g.chunk >= g.reads
+    steps, joined = g.source_channels, 1
+    if g.shallow:
+        steps = pointer_to("int64", p.scratch + ROWS * width)
+        joined = _join_taps(g, p, steps)
+    runs = p.tap_count // joined
+    first_panel, last_panel = g.all_panels * p.slice // g.slices, g.all_panels * (p.slice + 1) // g.slices
+    first_group = first_panel // g.panels.count
+    fetched = last_panel % g.all_panels * g.panel_size
     for start in range(0, max(g.reads, 1), g.chunk):
-        depth, is_last = min(g.chunk, g.reads - start) * joined, start + g.chunk >= g.reads
-        fetched = (
-            last_panel * g.panel_size % (g.all_panels * g.panel_size + (g.panel_size == 0))
-        )  # the next slice's weights
-        for pixel in range(0, pixels, ROWS):
-            rows, sums = min(ROWS, pixels - pixel), scratch + (pixel * width if g.chunk < g.reads else 0)
-            group, panel = first_group, first_within
+        depth = min(g.chunk, g.reads - start) * joined
+        for pixel in range(0, p.pixels, ROWS):
+            rows, results, group = min(ROWS, p.pixels - pixel), p.results + pixel, first_group
             for index in range(first_panel, last_panel):
+                group += index == (group + 1) * g.panels.count
+                panel = index - group * g.panels.count
                 first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
-                steps, weights = source_steps + group * g.reads + start, w + index * g.panel_size + start * width
-                ahead, step = w + fetched, g.ahead_step
-                fetched += step * depth * tap_count
-                if fetched > g.all_panels * g.panel_size:
-                    ahead, step = w, 0
-                if rows == ROWS and g.chunk >= g.reads and channels > (VECTORS - 1) * x.lanes:
-                    if g.prefetches:
-                        prefetch_result(g.epilogue, first, results + pixel, ROWS, VECTORS, residual, y)
-                    tile = multiply(
-                        ROWS, VECTORS, _full(x), x, sources + pixel, steps, depth, weights, taps, tap_count, ahead, step
-                    )
-                    finish(tile, VECTORS, g.epilogue, first, channels, results + pixel, bias, residual, y)
+                left = p.x, p.sources + pixel, steps + group * g.reads + start, depth
+                right = p.w + index * g.panel_size + start * width, p.taps, runs
+                step = g.ahead_step * (fetched + g.ahead_step * depth * runs <= g.all_panels * g.panel_size)
+                ahead = p.w + fetched * (step > 0), step
+                fetched += step * depth * runs
+                if rows == ROWS and is_whole and channels > (VECTORS - 1) * p.x.lanes:
+                    if g.prefetches_result:
+                        prefetch_result(g.epilogue, first, results, ROWS, VECTORS, ends)
+                    finish(multiply(ROWS, VECTORS, left, right, ahead), VECTORS, g.epilogue, first, channels, results, ends)
                 else:
-                    call(
-                        g.panels.product,
-                        sums,
-                        width,
-                        start,
-                        rows,
-                        channels,
-                        x,
-                        sources + pixel,
-                        steps,
-                        depth,
-                        weights,
-                        taps,
-                        tap_count,
-                        ahead,
-                        step,
-                    )
-                    for c in range(0, channels * is_last, x.lanes):
-                        _finish_rows(g, sums + c, rows, first + c, channels - c, results + pixel, bias, residual, y)
-                panel += 1
-                if panel == g.panels.count:
-                    group, panel = group + 1, 0
+                    sums = p.scratch + (0 if is_whole else pixel * width)
+                    multiply_into(g.panels, sums, start, rows, channels, left, right, ahead)
+                    if start + g.chunk >= g.reads:
+                        _finish_rows(g, sums, rows, first, channels, results, ends)
 
 
 @unrolled
-def _full(x: Pointer) -> int:
-    return VECTORS * x.lanes
+def _join_taps(g: Any, p: Any, steps: Offsets) -> Tile:
+    """Make one run of each few taps whose weights follow each other, list a run's steps, and return how many join."""
+    taps, tap_size = p.taps, g.reads * g.panels.width
+
+    def count_follower(tap: Tile, count: Tile) -> Tile:
+        return count + ((tap == count) & (taps[2 * tap + 1] == taps[1] + tap * tap_size))
+
+    def list_steps(tap: Tile) -> None:
+        def list_step(channel: Tile) -> None:
+            steps[tap * g.reads + channel] = taps[2 * tap] - taps[0] + g.source_channels[channel]
+
+        loop(0, g.reads, 1, list_step)
+
+    def keep_first_tap(run: Tile) -> None:
+        taps[2 * run], taps[2 * run + 1] = taps[2 * run * joined], taps[2 * run * joined + 1]
+
+    joined = loop(1, p.tap_count, 1, count_follower, convert(1, "int64"))
+    loop(0, joined, 1, list_steps)
+    loop(0, p.tap_count / joined, 1, keep_first_tap)
+    return joined
 
 
 @unrolled
-def _finish_rows(
-    g: Any, sums: Pointer, rows: Tile, first: Tile, count: Tile, pixels: Pointer, *operands: Pointer
-) -> None:
+def _finish_rows(g: Any, sums: Pointer, rows: Tile, first: Tile, channels: Tile, results: Offsets, ends: Ends) -> None:
     """A short tile repeats its last row, which is then written more than once with the same values."""
     picks = [at_most(rows - 1, row) for row in range(ROWS)]
-    tile = load_rows(sums, [row * g.panels.width for row in picks], ROWS)
-    finish(tile, 1, g.epilogue, first, count, [pixels[row] for row in picks], *operands)
+    sources, pixels = [row * g.panels.width for row in picks], [results[row] for row in picks]
+
+    def one_register(c: Tile) -> None:
+        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, first + c, channels - c, pixels, ends)
+
+    loop(0, channels, sums.lanes, one_register)
 
 
 def direct_cycles(task: Correlation) -> float:
@@ -125,39 +115,36 @@ def direct_cycles(task: Correlation) -> float:
 
 
 def plan_direct(task: Correlation) -> Plan:
-    conv, itemsize = task.conv, task.conv.dtype.itemsize
+    conv, reads, itemsize = task.conv, task.reads, task.conv.dtype.itemsize
     source, y = as_elements(task.source), task.destination(task.writes)
-    panels = panels_of(task.writes, conv.dtype)
-    panel_size, all_panels = conv.taps * task.reads * panels.width, conv.groups * panels.count
+    panels, cache = panels_of(task.writes, conv.dtype), host.L2_BYTES // itemsize
+    panel_size, all_panels = conv.taps * reads * panels.width, conv.groups * panels.count
     cycles, pixels = direct_cycles(task), y.size // y.shape[1]
 
-    budget = int(host.L2_BYTES * _WEIGHTS_SHARE) // itemsize
-    shallow = conv.groups == 1 and task.reads < _SHALLOW and conv.taps > 1 and panel_size <= budget
-    chunks = max(-(-panel_size // (int(host.L2_BYTES * _PANEL_SHARE) // itemsize)), 1)
-    slices = -(-all_panels // max(budget // max(panel_size, 1), 1))
-    parts = parts_for(cycles, task.threads)
+    # A slice's weights stay in cache while a box's pixels pass.
+    chunks = max(ceil(panel_size / (cache * _PANEL_SHARE)), 1)
+    shallow = conv.groups == chunks == 1 and reads < _SHALLOW and conv.taps > 1
+    slices = -(-all_panels // max(int(cache * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
-        slices = min(slices + -slices % parts, all_panels)
-    box_pixels = max(int(host.L2_BYTES * _BOX_SHARE) * pixels // max(source.size * itemsize, 1), _LEAST_BOX)
-    tiles = -(-min(pixels, box_pixels) // ROWS)
-    ahead_step = min(-(-panels.width * 5 // (4 * tiles)), host.LINE_BYTES // itemsize // UNROLL) * (slices > 1)
+        slices = min(slices + -slices % parts_for(cycles, task.threads), all_panels)
+    box_pixels = max(int(cache * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
+    ahead_step = min(ceil(1.25 * panels.width * ROWS / min(pixels, box_pixels)), host.LINE_BYTES // itemsize // UNROLL)
+
     geometry = Direct(
-        source.axes[1].offsets(),
-        task.reads,
-        max(-(-task.reads // chunks), 1),
-        shallow,
-        panels,
-        panel_size,
-        all_panels,
-        slices,
-        ahead_step,
-        epilogue_of(y, task.writes, conv.activation, task.adds(y)),
-        y.size * itemsize > host.L2_BYTES * _RESULT_SHARE,
+        source_channels=source.axes[1].offsets(),
+        reads=reads,
+        chunk=max(-(-reads // chunks), 1),
+        shallow=shallow,
+        panels=panels,
+        all_panels=all_panels,
+        panel_size=panel_size,
+        slices=slices,
+        ahead_step=ahead_step * (slices > 1),
+        prefetches_result=y.size > cache * _RESULT_SHARE,
+        epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
-    scratch = (
-        panels.width * itemsize * (chunks > 1),
-        ROWS * panels.width * itemsize + 8 * conv.taps * task.reads * shallow,
-    )
-    work = Work(convolve_patch, geometry, task.reads * panels.width, slices, box_pixels, cycles, *scratch)
+    row_bytes = panels.width * itemsize
+    scratch = row_bytes * (chunks > 1), ROWS * row_bytes + 8 * conv.taps * reads * shallow
+    work = Work(convolve_patch, geometry, reads * panels.width, slices, box_pixels, cycles, *scratch)
     run = plan_walk(conv, task.transposed, source, y, work, task.threads)
     return task.plan(run, source, panel_weights(conv, panels.width, task.transposed), y, "direct")

@@ -40,6 +40,9 @@ from layoutkit.problems import DEFAULT_SLOPE
 _CEILINGS = {"relu": math.inf, "relu6": 6.0}  # these two clamp, which is cheap enough to be in every kernel
 
 
+Ends = tuple[Pointer, Any, Pointer]  # the bias, the residual and the result; the first two may be null
+
+
 class Epilogue(NamedTuple):
     channels: Channels  # of the result, and of the residual, which has the same strides
     ceiling: float  # if not zero, values are clamped between zero and this
@@ -56,13 +59,13 @@ def epilogue_of(y: Placement, group: int, activation: str | None, add: bool) -> 
 
 @unrolled
 def finish(
-    sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any, bias: Pointer, residual: Pointer, y: Pointer
+    sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any, ends: Ends
 ) -> None:
-    """Write `vectors` registers of channels at each of some pixels. `bias` and `residual` may be null.
+    """Write `vectors` registers of channels at each of some pixels.
 
     The channels start at `first`, and `count` of them exist; only the last register may be short.
     """
-    rows = sums.rows // vectors
+    rows, (bias, residual, y) = sums.rows // vectors, ends
 
     def biased() -> Tile:
         counts = [None] * (vectors - 1) + [count - (vectors - 1) * y.lanes]
@@ -85,7 +88,7 @@ def finish(
         return sums
 
     sums = either(address(bias), biased, same)
-    sums = either(address(residual), lambda: plus(residual), same)
+    sums = either(residual is not None and address(residual), lambda: plus(residual), same)
     sums = either(e.ceiling, clamped, same)
     sums = either(e.activate, activated, same)
     sums = either(e.add, lambda: plus(y), same)
@@ -93,8 +96,9 @@ def finish(
 
 
 @unrolled
-def prefetch_result(e: Any, first: Any, pixels: Any, rows: int, vectors: int, residual: Pointer, y: Pointer) -> None:
+def prefetch_result(e: Any, first: Any, pixels: Any, rows: int, vectors: int, ends: Ends) -> None:
     """Start fetching what `finish` will touch, so that the arithmetic hides the wait."""
+    _, residual, y = ends
     prefetch_channels(y, e.channels, first, pixels, rows, vectors, 2)
     with when(address(residual)):
         prefetch_channels(residual, e.channels, first, pixels, rows, vectors, 2)

@@ -8,8 +8,8 @@ from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import Channels, channels_of, load_channels
 from layoutkit.kernels.convolution.correlation import panel_weights
 from layoutkit.kernels.convolution.depthwise import lane_weights
-from layoutkit.kernels.convolution.patches import Work, plan_walk
-from layoutkit.kernels.convolution.product import ROWS, Panels, panel_channels, panels_of
+from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
+from layoutkit.kernels.convolution.product import ROWS, Panels, multiply_into, panel_channels, panel_width, panels_of
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.launch import parts_for
 from layoutkit.kernels.records import Table
@@ -46,54 +46,33 @@ class Dense(NamedTuple):
     panel_slices: int
 
 
-def accumulate_patch(
-    g: Dense, slice: int, fresh: int, sources: Pointer, results: Pointer, pixels: int, taps: Pointer, tap_count: int,
-    packed: Pointer, x: Pointer, dw: Pointer, _bias: Pointer, _residual: Pointer, dy: Pointer,
-) -> None:  # fmt: skip
-    width, one_run = g.panels.width, local("int64", 2)
-    across, down, tiles = slice // g.row_slices, slice % g.row_slices, -(-g.reads // ROWS)
+def accumulate_patch(g: Dense, p: Patch) -> None:
+    """Here the walk's `w` is the gradient, and its `y` is dy."""
+    width, lanes, packed, tiles = g.panels.width, p.x.lanes, p.scratch, -(-g.reads // ROWS)
+    across, down = p.slice // g.row_slices, p.slice % g.row_slices
     first_row, last_row = tiles * down // g.row_slices * ROWS, min(tiles * (down + 1) // g.row_slices * ROWS, g.reads)
-    overwrite = fresh != 0 and tap_count == g.taps
+    adds = not p.fresh or p.tap_count < g.taps
     for index in range(g.all_panels * across // g.panel_slices, g.all_panels * (across + 1) // g.panel_slices):
         group, panel = index // g.panels.count, index % g.panels.count
         first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
-        gradient = dw + index * g.taps * g.reads * width
-        if fresh and not overwrite:
+        gradient = p.w + index * g.taps * g.reads * width
+        if p.fresh and adds:
             for tap in range(g.taps):
-                for at in range(first_row * width, last_row * width, x.lanes):
-                    store(gradient + tap * g.reads * width + at, splat(0, x))
-        for pixel in range(pixels):
-            for c in range(0, channels, x.lanes):
-                store(
-                    packed + pixel * width + c,
-                    load_channels(dy, g.dy_channels, first + c, channels - c, results + pixel, 1),
-                )
+                for at in range(first_row * width, last_row * width, lanes):
+                    store(gradient + tap * g.reads * width + at, splat(0, gradient))
+        for pixel in range(p.pixels):
+            for c in range(0, channels, lanes):
+                slopes = load_channels(p.y, g.dy_channels, first + c, channels - c, p.results + pixel, 1)
+                store(packed + pixel * width + c, slopes)
         for row in range(first_row, last_row, ROWS):
-            rows, height = g.x_channels + group * g.reads + row, min(ROWS, last_row - row)
-            for tap in range(tap_count):
-                one_run[0], one_run[1] = taps[2 * tap], 0
-                sums = gradient + taps[2 * tap + 1] + row * width
-                call(
-                    g.panels.product,
-                    sums,
-                    width,
-                    not overwrite,
-                    height,
-                    channels,
-                    x,
-                    rows,
-                    sources,
-                    pixels,
-                    packed,
-                    one_run,
-                    1,
-                    packed,
-                    0,
-                )
+            for tap in range(p.tap_count):
+                left = p.x + p.taps[2 * tap], g.x_channels + group * g.reads + row, p.sources, p.pixels
+                sums, height = gradient + p.taps[2 * tap + 1] + row * width, min(ROWS, last_row - row)
+                multiply_into(g.panels, sums, adds, height, channels, left, (packed, g.panels.one_run, 1))
 
 
 def plan_gradient(task: Gradient) -> Plan:
-    weights = panel_weights(task.conv, panels_of(task.conv.grouped_w_shape[1], task.conv.dtype).width)
+    weights = panel_weights(task.conv, panel_width(task.conv.grouped_w_shape[1], task.conv.dtype))
     slabs = task.slabs(weights)
     return task.plan(gradient_by_slabs(task, weights, slabs), weights, slabs, "direct")
 
@@ -142,45 +121,39 @@ class Depthwise(NamedTuple):
 
 @cache
 def _accumulate_depthwise(size: int) -> Callable[..., None]:
-    def accumulate_depthwise(
-        g: Depthwise, slice: int, fresh: int, sources: Pointer, results: Pointer, pixels: int, taps: Pointer, tap_count: int,
-        packed: Pointer, x: Pointer, dw: Pointer, _bias: Pointer, _residual: Pointer, dy: Pointer,
-    ) -> None:  # fmt: skip
+    def accumulate_depthwise(g: Depthwise, p: Patch) -> None:
         """A slice is one register of channels."""
-        first = slice * x.lanes
-        gradient = dw + first * g.taps * size
-        for at in range(0, fresh * g.taps * size * x.lanes, x.lanes):
-            store(gradient + at, splat(0, x))
-        for pixel in range(pixels):
-            store(
-                packed + pixel * x.lanes,
-                load_channels(dy, g.dy_channels, first, g.channels - first, results + pixel, 1),
-            )
-        for tap in range(tap_count):
-            _add_products(size, g, first, x + taps[2 * tap], sources, packed, pixels, gradient + taps[2 * tap + 1])
+        lanes = p.x.lanes
+        first = p.slice * lanes
+        gradient = p.w + first * g.taps * size
+        for at in range(0, p.fresh * g.taps * size * lanes, lanes):
+            store(gradient + at, splat(0, gradient))
+        for pixel in range(p.pixels):
+            slopes = load_channels(p.y, g.dy_channels, first, g.channels - first, p.results + pixel, 1)
+            store(p.scratch + pixel * lanes, slopes)
+        for tap in range(p.tap_count):
+            _add_products(size, g, p, first, p.x + p.taps[2 * tap], gradient + p.taps[2 * tap + 1])
 
     return accumulate_depthwise
 
 
 @unrolled
-def _add_products(
-    size: int, g: Any, first: Tile, x: Pointer, sources: Pointer, dy: Pointer, pixels: Tile, sums: Pointer
-) -> None:
+def _add_products(size: int, g: Any, p: Any, first: Tile, x: Pointer, sums: Pointer) -> None:
     """Row j of the sums gains, over the pixels, each channel of x times output j of its group."""
     lanes, chains = x.lanes, max(4 // size, 1)  # several pixels at once, so that no sum waits for the one before
 
     def products(rows: int) -> Callable[[Tile, Tile], Tile]:
         def add(pixel: Tile, tile: Tile) -> Tile:
-            values = load_channels(x, g.x_channels, first, g.channels - first, sources + pixel, rows)
-            slopes = load_rows(dy + pixel * lanes, lanes, rows)
+            values = load_channels(x, g.x_channels, first, g.channels - first, p.sources + pixel, rows)
+            slopes = load_rows(p.scratch + pixel * lanes, lanes, rows)
             spread = (shuffle(slopes, slopes, [lane - lane % size + j for lane in range(lanes)]) for j in range(size))
             return stack(*[fma(values, slope, tile[j * rows : (j + 1) * rows]) for j, slope in enumerate(spread)])
 
         return add
 
-    whole = pixels & -chains
+    whole = p.pixels & -chains
     tile = loop(0, whole, chains, products(chains), splat(0, x, lanes, size * chains))
-    tile = loop(whole, pixels, 1, products(1), sum((tile[chain::chains] for chain in range(1, chains)), tile[::chains]))
+    tile = loop(whole, p.pixels, 1, products(1), sum((tile[chain::chains] for chain in range(1, chains)), tile[::chains]))
     store_rows(sums, lanes, tile + load_rows(sums, lanes, size))
 
 

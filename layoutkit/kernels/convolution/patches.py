@@ -1,4 +1,4 @@
-"""The walk over the result that direct and depthwise convolution share.
+"""The walk over a convolution's result, which the direct kernels and their gradients share.
 
 The result is cut into boxes whose input stays in cache. One segment from each axis, within a box, is a patch: pixels
 that all have the same taps. The walk lists a patch's pixels and taps, and hands the lists to a routine.
@@ -6,36 +6,49 @@ that all have the same taps. The walk lists a patch's pixels and taps, and hands
 
 from collections.abc import Callable
 from math import prod
+from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int64
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.axes import AXES, Segment, axes_of, segments_of
 from layoutkit.kernels.launch import Share, launcher, parts_for
-from layoutkit.kernels.records import WORDS, Packed, Table, pointer_type, table
-from layoutkit.kernels.simd import Pointer, call, pointer_to
+from layoutkit.kernels.records import Offsets, Packed, Table, declared_type, pointer_type, table
+from layoutkit.kernels.simd import Pointer, Tile, at_least, at_most, call, convert, either, loop, pointer_to, stack, unrolled, when, words
 from layoutkit.placement import Placement
 from layoutkit.problems import Conv
 
 _MOST_PIXELS = 2048  # in a box, so that its lists stay small beside its data
+_IMBALANCE = 1.04  # how much more than an even share the busiest thread may have
+
+
+class Patch(NamedTuple):
+    """What the routine is given."""
+
+    slice: int  # of the channels
+    fresh: int  # this is the first patch of a job
+    pixels: int
+    sources: Offsets  # of each pixel, in x
+    results: Offsets  # and in y
+    tap_count: int
+    taps: Offsets  # pairs of offsets, in x and in w
+    scratch: Pointer
+    x: Pointer
+    w: Pointer
+    bias: Pointer
+    residual: Pointer
+    y: Pointer
 
 
 class Work(NamedTuple):
-    """What a planner tells the walk. The routine is called as
+    """What a planner tells the walk."""
 
-    routine(geometry, slice, fresh, sources, results, pixels, taps, tap_count, scratch, x, w, bias, residual, y)
-
-    where `sources` and `results` list the offsets of the pixels, `taps` lists pairs of offsets in x and in w, and
-    `fresh` marks the first call of a job.
-    """
-
-    routine: Callable[..., None]
-    geometry: Any
+    routine: Callable[[Any, Patch], None]
+    geometry: Any  # the routine's first argument
     tap_stride: int  # in the weights
-    slices: int  # of the channels
+    slices: int
     box_pixels: int  # how many pixels' data would stay in cache
     cycles: float
     scratch_per_pixel: int = 0  # in bytes
@@ -55,18 +68,17 @@ class WalkedAxis(NamedTuple):
 
 
 class Walk(NamedTuple):
-    axes: Table
+    axes: Table  # innermost first
     segments: Table
     patches: int  # in a box, the empty ones included
     boxes: int
     slabs: int  # runs of boxes; a job is one slice of one slab
     slab_bytes: int
     slices: int
-    pixels: int  # in a box, at most
+    pixels: int  # room in the lists
     taps: int
     routine: int
-    geometry: Table  # the routine's own record, which the walk only passes on
-    repeat: int  # the address of `_repeat`
+    geometry: Packed
 
 
 def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer) -> None:
@@ -75,72 +87,65 @@ def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual:
     taps = results + g.pixels
     scratch = taps + 2 * g.taps
     for job in range(share.first, share.last):
-        slab, fresh = job // g.slices, 1
-        for patch in range(g.boxes * slab // g.slabs * g.patches, g.boxes * (slab + 1) // g.slabs * g.patches):
-            boxes_left, patches_left = patch // g.patches, patch % g.patches
-            sources[0] = results[0] = taps[0] = taps[1] = 0
-            pixels = tap_count = 1
-            for position in range(AXES):  # innermost first
-                axis = g.axes[position]
-                box, segment = boxes_left % axis.boxes, g.segments[axis.first_segment + patches_left % axis.segments]
-                boxes_left, patches_left = boxes_left // axis.boxes, patches_left // axis.segments
-                low, high = axis.size * box // axis.boxes, axis.size * (box + 1) // axis.boxes
-                skipped = max(-((segment.first - low) // segment.step), 0)
-                count = min(-((segment.first - high) // segment.step), segment.count) - skipped
-                if count <= 0:
-                    break
-                stride, first = axis.source_stride, segment.source + skipped * segment.source_step
-                call(g.repeat, sources, 1, pixels, count, first * stride, segment.source_step * stride)
-                call(g.repeat, taps, 2, tap_count, segment.taps, 0, segment.source_tap_step * stride)
-                stride, first = axis.result_stride, segment.first + skipped * segment.step
-                call(g.repeat, results, 1, pixels, count, first * stride, segment.step * stride)
-                stride = axis.weight_stride
-                call(g.repeat, taps + 1, 2, tap_count, segment.taps, segment.tap * stride, segment.tap_step * stride)
-                pixels, tap_count = pixels * count, tap_count * segment.taps
-            else:
-                call(
-                    g.routine,
-                    g.geometry,
-                    job % g.slices,
-                    fresh,
-                    sources,
-                    results,
-                    pixels,
-                    taps,
-                    tap_count,
-                    scratch,
-                    x,
-                    w + slab * g.slab_bytes,
-                    bias,
-                    residual,
-                    y,
-                )
+        slab, slice, fresh = job // g.slices, job % g.slices, 1
+        for index in range(g.boxes * slab // g.slabs * g.patches, g.boxes * (slab + 1) // g.slabs * g.patches):
+            pixels, tap_count = _list_patch(g, index, sources, results, taps)
+            if pixels:
+                own = w + slab * g.slab_bytes
+                patch = Patch(slice, fresh, pixels, sources, results, tap_count, taps, scratch, x, own, bias, residual, y)
+                call(g.routine, g.geometry, words(patch))
                 fresh = 0
 
 
-def _repeat(offsets: Pointer, spacing: int, length: int, times: int, start: int, step: int) -> None:
+@unrolled
+def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: Offsets) -> tuple[Tile, Tile]:
+    """Fill the lists, one axis at a time, and return the numbers of pixels and of taps."""
+    sources[0] = results[0] = taps[0] = taps[1] = 0
+
+    def add_axis(position: Tile, state: Tile) -> Tile:
+        boxes_left, patches_left, pixels, tap_count = state
+        axis = g.axes[position]
+        box, segment = boxes_left % axis.boxes, g.segments[axis.first_segment + patches_left % axis.segments]
+        low, high = (axis.size * edge / axis.boxes - segment.first for edge in (box, box + 1))
+        skipped, stop = (at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.count) for edge in (low, high))
+        source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
+        _repeat(sources, 1, pixels, stop - skipped, source, segment.source_step, axis.source_stride)
+        _repeat(results, 1, pixels, stop - skipped, result, segment.step, axis.result_stride)
+        _repeat(taps, 2, tap_count, segment.taps, 0, segment.source_tap_step, axis.source_stride)
+        _repeat(taps + 1, 2, tap_count, segment.taps, segment.tap, segment.tap_step, axis.weight_stride)
+        return stack(boxes_left / axis.boxes, patches_left / axis.segments, pixels * (stop - skipped), tap_count * segment.taps)
+
+    one = convert(1, "int64")
+    state = loop(0, AXES, 1, add_axis, stack(index / g.patches, index % g.patches, one, one))
+    return state[2], state[3]
+
+
+def _repeat(offsets: Offsets, spacing: int, length: Tile, times: Tile, start: Any, step: Tile, stride: Tile) -> None:
     """Add an outer axis to a list of offsets. The first copy is written last, since all are made from it."""
-    if length == 1:
-        first = offsets[0] + start
-        for copy in range(times):
-            offsets[copy * spacing] = first + copy * step
-    elif times != 1 or start != 0:
-        for copy in range(times - 1, -1, -1):
-            for i in range(length):
-                offsets[(copy * length + i) * spacing] = offsets[i * spacing] + start + copy * step
+
+    def one_copy(countdown: Tile) -> None:
+        copy = times - 1 - countdown
+        shift, destination = (start + copy * step) * stride, offsets + copy * length * spacing
+        loop(0, length * spacing, spacing, lambda i: setitem(destination, i, offsets[i] + shift))
+
+    def only_offset() -> None:
+        first = offsets[0] + start * stride
+        loop(0, times, 1, lambda copy: setitem(offsets, copy * spacing, first + copy * step * stride))
+
+    with when((times != 1) | (start * stride != 0)):
+        either(length == 1, only_offset, lambda: loop(0, times, 1, one_copy))
 
 
-def plan_walk(
-    conv: Conv, transposed: bool, source: Placement, y: Placement, work: Work, threads: int
-) -> Callable[..., None]:
+def plan_walk(conv: Conv, transposed: bool, source: Placement, y: Placement, work: Work, threads: int) -> Callable[..., None]:
+    """A function of the addresses of the source, the weights, the bias, the residual and y."""
     axes = axes_of(conv, y, source) if transposed else axes_of(conv, source, y)
     sizes = [axis.window.size if transposed else axis.window.out for axis in axes]
-    if work.slabs is None:
-        boxes = _boxes(sizes, min(work.box_pixels, _MOST_PIXELS), work.slices, parts_for(work.cycles, threads))
-    else:  # the boxes set the order of the sums, so they must not depend on the threads
-        boxes = _boxes(sizes, min(work.box_pixels, _MOST_PIXELS), 1, work.slabs)
+    # Where the routine sums over pixels, the boxes set the order of the sums, so they must not depend on the threads.
+    sharing = (1, work.slabs) if work.slabs else (work.slices, parts_for(work.cycles, threads))
+    boxes = _boxes(sizes, min(work.box_pixels, _MOST_PIXELS), *sharing)
     slabs = work.slabs or prod(boxes)
     assert slabs <= prod(boxes)
+
     walked: list[WalkedAxis] = []
     segments: list[Segment] = []
     for axis, size, count in reversed(list(zip(axes, sizes, boxes, strict=True))):
@@ -149,29 +154,14 @@ def plan_walk(
         walked.append(WalkedAxis(size, count, len(segments), len(own), *strides, axis.tap_stride * work.tap_stride))
         segments += own
 
-    # The lists fill whole cache lines, so that the routine's scratch is aligned.
-    pixels, taps = (
-        n + -n % host.LINE_BYTES for n in (prod(-(-s // b) for s, b in zip(sizes, boxes, strict=True)), conv.taps)
-    )
-    packed, data = Packed(work.geometry), pointer_type(conv.dtype)
-    routine = compiled(work.routine, packed.kind, int64, int64, WORDS, WORDS, int64, WORDS, int64, *[data] * 6)
-    geometry = Walk(
-        table(WalkedAxis, walked),
-        table(Segment, segments),
-        prod(axis.segments for axis in walked),
-        prod(boxes),
-        slabs,
-        work.slab_bytes,
-        work.slices,
-        pixels,
-        taps,
-        routine,
-        packed.opaque(),
-        compiled(_repeat, WORDS, *[int64] * 5),
-    )
+    box_pixels = prod(-(-size // count) for size, count in zip(sizes, boxes, strict=True))
+    pixels, taps = (n + -n % (host.LINE_BYTES // 8) for n in (box_pixels, conv.taps))  # what follows stays aligned
+    packed = Packed(work.geometry)
+    routine = compiled(work.routine, packed.kind, declared_type(Patch, pointer_type(conv.dtype)))
+    tables, patches = (table(WalkedAxis, walked), table(Segment, segments)), prod(axis.segments for axis in walked)
     return launcher(
         walk,
-        geometry,
+        Walk(*tables, patches, prod(boxes), slabs, work.slab_bytes, work.slices, pixels, taps, routine, packed.opaque()),
         [np.uint8] * 5,  # the walk never reads the data, so one compilation serves every dtype
         jobs=slabs * work.slices,
         cycles=work.cycles,
@@ -185,10 +175,10 @@ def _boxes(sizes: list[int], most_pixels: int, slices: int, parts: int) -> list[
     boxes = [1] * len(sizes)
     for axis, size in enumerate(sizes):
         inner = prod(sizes[axis + 1 :])
-        for count in range(min(-(-size // max(most_pixels // inner, 1)), size), size + 1):
+        for count in range(-(-size // max(most_pixels // inner, 1)), size + 1):
             boxes[axis] = count
             jobs = prod(boxes) * slices
-            slowest = -(-jobs // parts) * -(-size // count) if jobs < 4 * parts else -(-jobs // parts) * size / count
-            if inner <= most_pixels and slowest * parts <= 1.04 * jobs * size / count:
+            unevenness = -(-size // count) * count / size if jobs < 4 * parts else 1  # of boxes; many even out
+            if inner <= most_pixels and -(-jobs // parts) * parts / jobs * unevenness <= _IMBALANCE:
                 return boxes
     return boxes

@@ -14,29 +14,21 @@ from numba import int64
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
-from layoutkit.kernels.records import WORDS, pointer_type
+from layoutkit.kernels.records import WORDS, Offsets, Table, pointer_type
 from layoutkit.kernels.simd import (
-    Pointer,
-    Tile,
-    at_most,
-    either,
-    first_case,
-    fma,
-    load_rows,
-    loop,
-    prefetch,
-    settled,
-    splat,
-    stack,
-    store_rows,
-    unrolled,
-    when,
+    Pointer, Tile, at_most, call, either, first_case, fma, load_rows, loop, prefetch, settled, splat, stack, store_rows, unrolled, when,
 )
 
 # Six rows of accumulators leave enough registers for one row of the panel and a broadcast.
 ROWS = 6
 VECTORS = 4 if host.REGISTERS == 32 else 2
 UNROLL = 4  # steps of the inner loop, which is also how many there are for each prefetch
+
+Left = tuple[Pointer, Any, Offsets, Any]  # x, rows, steps, and the number of steps
+Right = tuple[Pointer, Offsets, Any]  # w, the runs as pairs of offsets in x and in w, and the number of runs
+# Memory to fetch meanwhile for whoever needs it next, and how many elements of it for each k.
+# It must be mapped: a prefetch that misses the page tables is slow.
+Ahead = tuple[Pointer, Any]
 
 
 class Panels(NamedTuple):
@@ -45,17 +37,20 @@ class Panels(NamedTuple):
     channels: int
     count: int
     width: int
-    product: int  # the address of `product`
+    product: int  # the address of `_product`
+    one_run: Table  # for a product that needs no runs
+
+
+def panel_width(channels: int, dtype: np.dtype[Any]) -> int:
+    lanes = host.lanes_of(dtype)
+    vectors = max(-(-channels // lanes), 1)
+    return -(-vectors // -(-vectors // VECTORS)) * lanes
 
 
 def panels_of(channels: int, dtype: np.dtype[Any]) -> Panels:
-    lanes, data = host.lanes_of(dtype), pointer_type(dtype)
-    vectors = max(-(-channels // lanes), 1)
-    count = -(-vectors // VECTORS)
-    address = compiled(
-        product, data, int64, int64, int64, int64, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64
-    )
-    return Panels(channels, count, -(-vectors // count) * lanes, address)
+    data, width = pointer_type(dtype), panel_width(channels, dtype)
+    address = compiled(_product, data, *[int64] * 4, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64)
+    return Panels(channels, -(-channels // width), width, address, np.zeros(2, np.int64))
 
 
 @unrolled
@@ -63,26 +58,11 @@ def panel_channels(panels: Any, panel: Any) -> Tile:
     return at_most(panels.channels - panel * panels.width, panels.width)
 
 
-def product(
-    sums: Pointer, width: int, add: int, height: int, channels: int,
-    x: Pointer, rows: Pointer, steps: Pointer, depth: int,
-    w: Pointer, runs: Pointer, run_count: int,
-    ahead: Pointer, ahead_step: int,
-) -> None:  # fmt: skip
-    """Write or add a tile of `height` rows and `channels` columns to `sums`, whose rows are also `width` apart."""
-    _product(sums, width, add, height, channels, x, rows, (steps, depth, w, runs, run_count, ahead, ahead_step))
-
-
 @unrolled
-def multiply(
-    height: int, vectors: int, width: Any, x: Pointer, rows: Any, steps: Pointer, depth: Any,
-    w: Pointer, runs: Pointer, run_count: Any, ahead: Pointer, ahead_step: Any,
-) -> Tile:  # fmt: skip
-    """The sums, in registers, row after row. `runs` holds pairs of offsets in x and in w.
-
-    Meanwhile, memory from `ahead` on is fetched for whoever needs it next, `ahead_step` elements for each k.
-    It must be mapped: a prefetch that misses the page tables is slow.
-    """
+def multiply(height: int, vectors: int, left: Left, right: Right, ahead: Ahead, width: Any = None) -> Tile:
+    """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise."""
+    (x, rows, steps, depth), (w, runs, run_count) = left, right
+    width = vectors * w.lanes if width is None else width
     starts = [x + rows[row] for row in range(height)]
     unrolled_depth = depth & -UNROLL
 
@@ -91,12 +71,10 @@ def multiply(
 
         def one_step(k: Tile, tile: Tile) -> Tile:
             weights, step = load_rows(panel + k * width, w.lanes, vectors), steps[k]
-            return stack(
-                *[fma(weights, sources[r][step], tile[r * vectors : (r + 1) * vectors]) for r in range(height)]
-            )
+            return stack(*[fma(weights, sources[r][step], _row(tile, r, vectors)) for r in range(height)])
 
         def several_steps(k: Tile, tile: Tile) -> Tile:
-            prefetch(ahead + (run * depth + k) * ahead_step, 2)
+            prefetch(ahead[0] + (run * depth + k) * ahead[1], 2)
             for later in range(UNROLL):
                 tile = settled(one_step(k + later, tile))
             return tile
@@ -109,34 +87,49 @@ def multiply(
 
 
 @unrolled
+def multiply_into(
+    panels: Any, sums: Pointer, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Ahead | None = None
+) -> None:
+    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart."""
+    call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
+
+
 def _product(
-    sums: Pointer,
-    width: Tile,
-    add: Tile,
-    height: Tile,
-    channels: Tile,
-    x: Pointer,
-    rows: Pointer,
-    rest: tuple[Any, ...],
+    sums: Pointer, width: int, add: int, height: int, channels: int,
+    x: Pointer, rows: Offsets, steps: Offsets, depth: int,
+    w: Pointer, runs: Offsets, run_count: int,
+    ahead: Pointer, ahead_step: int,
+) -> None:  # fmt: skip
+    _any_size(sums, width, add, height, channels, (x, rows, steps, depth), (w, runs, run_count), (ahead, ahead_step))
+
+
+@unrolled
+def _any_size(
+    sums: Pointer, width: Tile, add: Tile, height: Tile, channels: Tile, left: Left, right: Right, ahead: Ahead
 ) -> None:
     """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
+    x, rows, steps, depth = left
 
     def put(tile: Tile, vectors: int, row: int) -> None:
         """Old sums are added last, not first: a long sum made of short ones rounds less."""
-        new, at = tile[row * vectors : (row + 1) * vectors], sums + row * width
+        new, at = _row(tile, row, vectors), sums + row * (vectors * x.lanes if vectors == VECTORS else width)
         store_rows(at, x.lanes, either(add, lambda: new + load_rows(at, x.lanes, vectors), lambda: new))
 
     def full(exact_height: int) -> None:
-        tile = multiply(exact_height, VECTORS, VECTORS * x.lanes, x, rows, *rest)
+        tile = multiply(exact_height, VECTORS, left, right, ahead)
         for row in range(exact_height):
             put(tile, VECTORS, row)
 
     def narrow(vectors: int) -> None:
-        tile = multiply(ROWS, vectors, width, x, [rows[at_most(height - 1, row)] for row in range(ROWS)], *rest)
+        repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
+        tile = multiply(ROWS, vectors, (x, repeated, steps, depth), right, ahead, width)
         for row in range(ROWS):
             with when(height > row):
                 put(tile, vectors, row)
 
-    vectors = (channels + (x.lanes - 1)) / x.lanes
-    cases = [(vectors == count, partial(narrow, count)) for count in range(1, VECTORS)]
+    cases = [(channels <= count * x.lanes, partial(narrow, count)) for count in range(1, VECTORS)]
     first_case(*cases, *[(height == count, partial(full, count)) for count in range(ROWS, 0, -1)])
+
+
+def _row(tile: Tile, row: int, vectors: int) -> Tile:
+    return tile[row * vectors : (row + 1) * vectors]

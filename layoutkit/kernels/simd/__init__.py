@@ -14,6 +14,7 @@ from layoutkit.kernels.simd.access import (
     store,
     store_rows,
     stream_rows,
+    words,
 )
 from layoutkit.kernels.simd.arithmetic import (
     any_lane,
@@ -30,7 +31,7 @@ from layoutkit.kernels.simd.arithmetic import (
     where,
 )
 from layoutkit.kernels.simd.bridge import PointerType, RecordType, unrolled
-from layoutkit.kernels.simd.control import address, call, either, first_case, loop, settled, when
+from layoutkit.kernels.simd.control import address, call, either, fetched, first_case, loop, settled, when
 from layoutkit.kernels.simd.shuffles import columns, join, lane, shuffle, stack, sum_lanes
 from layoutkit.kernels.simd.values import Pointer, Tile
 
@@ -49,6 +50,7 @@ __all__ = [
     "copysign",
     "either",
     "fence",
+    "fetched",
     "first_case",
     "fma",
     "join",
@@ -74,4 +76,5 @@ __all__ = [
     "unrolled",
     "when",
     "where",
+    "words",
 ]

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from layoutkit.kernels import host
 from layoutkit.kernels.simd.arithmetic import at_least, at_most, dtype_of, lane_numbers
 from layoutkit.kernels.simd.bridge import unrolled
-from layoutkit.kernels.simd.control import either
+from layoutkit.kernels.simd.control import address, either
 from layoutkit.kernels.simd.values import (
     I32,
     Pointer,
@@ -99,6 +99,15 @@ def local(like: Any, count: int) -> Pointer:
         slots = builder().alloca(element_type(dtype), count)
     slots.align = host.LINE_BYTES
     return Pointer(dtype, slots)
+
+
+@unrolled
+def words(values: tuple[Any, ...]) -> Pointer:
+    """Integers and pointers, side by side on the kernel's stack. A named tuple so stored is a record."""
+    slots = local("int64", len(values))
+    for slot, value in enumerate(values):
+        slots[slot] = address(value)
+    return slots
 
 
 @unrolled

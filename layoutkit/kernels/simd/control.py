@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir
@@ -73,6 +74,12 @@ def settled(tile: Tile) -> Tile:
     signature = ir.FunctionType(ir.LiteralStructType(kinds), kinds)
     result = builder().asm(signature, "", constraints, tile.registers, side_effect=True)
     return Tile(tile.dtype, [builder().extract_value(result, row) for row in range(tile.rows)])
+
+
+def fetched(record: Any) -> Any:
+    """The record with all of its fields read now, so that a loop full of branches does not read them again."""
+    fields = {name: getattr(record, name) for name in record._kind.fields}
+    return SimpleNamespace(**{name: fetched(x) if isinstance(x, Record) else x for name, x in fields.items()})
 
 
 @unrolled

@@ -121,6 +121,7 @@ class Tile:
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
     __mul__, __rmul__ = _arithmetic("fmul", "mul")
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "sdiv", "udiv")  # integers truncate
+    __mod__, __rmod__ = _arithmetic(None, "srem", "urem")
     __and__, __rand__ = _arithmetic(None, "and_")
     __or__, __ror__ = _arithmetic(None, "or_")
     __xor__, __rxor__ = _arithmetic(None, "xor")

@@ -8,7 +8,7 @@ import numpy as np
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.correlation import panel_weights
 from layoutkit.kernels.convolution.gradient import gradient_by_slabs
-from layoutkit.kernels.convolution.product import ROWS, Panels, panel_channels, panels_of
+from layoutkit.kernels.convolution.product import ROWS, Panels, multiply_into, panel_channels, panels_of
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.winograd.tiles import Tiling, spaced, tiling_of, transformer
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather, scaled
@@ -59,11 +59,10 @@ def winograd_gradient(
     share: Share, g: WinogradGradient, dy: Pointer, x: Pointer, dw: Pointer, at_risk: Pointer
 ) -> None:
     """Each slab's copy of dw is [panel][tap][channel][width]."""
-    width, one_run, row_jobs = g.panels.width, local("int64", 2), -(-g.reads // g.rows)
+    width, row_jobs = g.panels.width, -(-g.reads // g.rows)
     xs = share.scratch
     dys = xs + POINTS * g.x_step
     sums = dys + POINTS * g.dy_step
-    one_run[0] = one_run[1] = 0
     for job in range(share.first, share.last):
         copy, first = job // row_jobs, job % row_jobs * g.rows
         slab, panel = copy // g.panels.count, copy % g.panels.count
@@ -74,26 +73,11 @@ def winograd_gradient(
             call(g.transform_x, g.x, x, start, tiles, first, rows, xs, g.tile_offsets[1], g.x_step)
             call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, width, g.dy_step)
             for point in range(POINTS):
-                values, slopes = xs + point * g.x_step, dys + point * g.dy_step
+                right = dys + point * g.dy_step, g.panels.one_run, 1
                 for row in range(0, rows, ROWS):
-                    total, height = sums + point * g.sum_step + row * width, min(ROWS, rows - row)
-                    call(
-                        g.panels.product,
-                        total,
-                        width,
-                        start - begin,
-                        height,
-                        channels,
-                        values,
-                        g.counting + row,
-                        g.tile_offsets,
-                        tiles,
-                        slopes,
-                        one_run,
-                        1,
-                        slopes,
-                        0,
-                    )
+                    left = xs + point * g.x_step, g.counting + row, g.tile_offsets, tiles
+                    total = sums + point * g.sum_step + row * width
+                    multiply_into(g.panels, total, start - begin, min(ROWS, rows - row), channels, left, right)
         if _transform_back(g, sums, rows, channels, dw + (9 * copy * g.reads + first) * width):
             at_risk[0] = 1
 
@@ -130,7 +114,8 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
         task.conv.in_channels,
         host.lanes_of(task.conv.dtype),
     )
-    x, dy = tiling_of(task.x, task.dy, M, *(window.before for window in conv.windows)), tiling_of(task.dy, task.dy, M)
+    x = tiling_of(M, task.x, task.dy, *(window.before for window in conv.windows))
+    dy = tiling_of(M, task.dy, task.dy)
     panels, tiles = panels_of(conv.out_channels, conv.dtype), conv.batch * dy.rows * dy.columns
     weights = panel_weights(conv, panels.width)
     slabs = min(task.slabs(weights), tiles)

@@ -1,0 +1,113 @@
+"""Depthwise convolution with a small square kernel, which slides along a strip of rows.
+
+Each column of the input is loaded once, and is added to every output column whose window holds it. So a few columns
+of sums are under way at any time, and one is finished at each step.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from layoutkit.kernels import host
+from layoutkit.kernels.convolution.channels import Channels, as_vectors, load_channels
+from layoutkit.kernels.convolution.correlation import Correlation
+from layoutkit.kernels.convolution.depthwise import lane_weights
+from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish
+from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
+from layoutkit.kernels.launch import Share, launcher
+from layoutkit.kernels.simd import Pointer, Tile, address, convert, either, fetched, fma, load, loop, splat, stack, unrolled, when
+from layoutkit.plan import Plan
+
+ROWS = 4 if host.REGISTERS == 32 else 2  # of the result in a strip
+
+
+class Sliding(NamedTuple):
+    source: Planes
+    result: Planes
+    channels: int
+    run: int  # channels that lie side by side; a job is one strip of one run of one image
+    runs: int
+    strips: int
+    first_tap: int
+    tap_step: int  # negative to turn the kernel round, as the transposed pass needs
+    epilogue: Epilogue
+
+
+def slides(task: Correlation) -> bool:
+    """Whether this kernel serves a depthwise pass. Each kernel size and stride is compiled on its own."""
+    geometry = {(window.kernel, window.stride, window.dilation) for window in task.conv.windows}
+    kinds = [{(kernel, stride, 1)} for kernel in (3, 5) for stride in ((1,) if task.transposed else (1, 2))]
+    return len(task.conv.windows) == 2 and geometry in kinds and task.source.size > 0
+
+
+@cache
+def _kernel(kernel: int, stride: int) -> Callable[..., None]:
+    def slide(share: Share, g: Sliding, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer) -> None:
+        strip, run, image = share.first % g.strips, share.first // g.strips % g.runs, share.first // g.strips // g.runs
+        for _ in range(share.first, share.last):
+            for first in range(run * g.run, min((run + 1) * g.run, g.channels), x.lanes):
+                _slide(kernel, stride, g, image, strip * ROWS, first, x, w, (bias, residual, y))
+            strip += 1
+            if strip == g.strips:
+                strip, run = 0, run + 1
+                if run == g.runs:
+                    run, image = 0, image + 1
+
+    return slide
+
+
+@unrolled
+def _slide(kernel: int, stride: int, g: Any, image: Tile, top: Tile, first: Tile, x: Pointer, w: Pointer, ends: Ends) -> None:
+    source, result, count, under_way = fetched(g.source), fetched(g.result), g.channels - first, -(-kernel // stride)
+    x, w = x + image * source.image_stride, w + first * kernel * kernel + g.first_tap
+    rows, inside = clamped(top * stride - source.top, (ROWS - 1) * stride + kernel, source.height, source.row_stride)
+    # Rows past the result repeat its last, and come first, so that the right values are written over them.
+    result_rows = [image * result.image_stride + row for row in clamped(top, ROWS, result.height, result.row_stride)[0][::-1]]
+    taps = [w + tap * g.tap_step for tap in range(kernel * kernel)]
+    held = [load(tap) for tap in taps] if len(taps) + (under_way + 1) * ROWS <= host.REGISTERS else None
+
+    def sweep(layout: Channels, epilogue: Epilogue, bias: Pointer, residual: Pointer | None, y: Pointer) -> None:
+        def add_column(column: Tile, tap: int, sums: Tile) -> Tile:
+            """`tap` is this column's place in the window of the oldest sum."""
+            values = load_channels(x + column * source.column_stride, layout, first, count, rows, len(rows))
+            values = either(inside[0] & inside[-1], lambda: values, lambda: masked(values, stack(*inside)))
+            columns = [sums[age * ROWS : (age + 1) * ROWS] for age in range(under_way)]
+            for age in range(tap // stride + 1):
+                for i in range(kernel):
+                    index = i * kernel + tap - age * stride
+                    weight = held[index] if held else load(taps[index])
+                    columns[age] = fma(values[i : i + ROWS * stride : stride], weight, columns[age])
+            return stack(*columns)
+
+        def step(out: Tile, waiting: Tile) -> Tile:
+            sums = stack(waiting, splat(0, x, x.lanes, ROWS))
+            for tap in range(kernel - stride, kernel):
+                column = out * stride - source.left + tap
+                is_inside = convert(column, "uint64") < convert(source.width, "uint64")
+                sums = either(is_inside, partial(add_column, column, tap, sums), partial(stack, sums))
+            with when(out >= 0):
+                pixels = [out * result.column_stride + row for row in result_rows]
+                finish(sums[:ROWS][::-1], 1, epilogue, first, count, pixels, (bias, residual, y))
+            return sums[ROWS:]
+
+        loop(1 - under_way, result.width, 1, step, splat(0, x, x.lanes, (under_way - 1) * ROWS))
+
+    # A step is so short that testing for rare options would double it, so the usual case has its own copy of the loop.
+    e, (bias, residual, y) = fetched(g.epilogue), ends
+    usual = Channels(source.channels.offsets, False), Epilogue(Channels(e.channels.offsets, False), e.ceiling, 0, False)
+    is_rare = source.channels.halves | e.channels.halves | e.activate | e.add | address(residual)
+    either(is_rare, lambda: sweep(source.channels, e, *ends), lambda: sweep(*usual, bias, None, y))
+
+
+def plan_sliding(task: Correlation) -> Plan:
+    conv, channels, lanes = task.conv, task.source.shape[1], host.lanes_of(task.conv.dtype)
+    source, y, window = as_vectors(task.source, channels), task.destination(channels), conv.windows[0]
+    run = lanes if source.axes[1].blocks else channels
+    runs, strips = -(-channels // run), -(-y.shape[2] // ROWS)
+    taps = ((conv.taps - 1) * lanes, -lanes) if task.transposed else (0, lanes)
+    epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))
+    geometry = Sliding(planes_of(source, *task.leading), planes_of(y), channels, run, runs, strips, *taps, epilogue)
+    cycles, jobs = y.size / lanes * (conv.taps / 2 + 4), conv.batch * runs * strips
+    kernel = _kernel(window.kernel, window.stride)
+    launch = launcher(kernel, geometry, [conv.dtype] * 5, jobs=jobs, cycles=cycles, threads=task.threads)
+    return task.plan(launch, source, lane_weights(conv, 1, task.transposed), y, "depthwise")
