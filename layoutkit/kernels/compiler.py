@@ -9,9 +9,12 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from numba import config, types
+from llvmlite import binding as llvm
+from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import register_jitable
@@ -38,14 +41,34 @@ def _compile(function: FunctionType, argument_types: tuple[types.Type, ...]) -> 
     # All that shapes the code goes into its name. So each cache file is only ever written with one content, which
     # makes it safe for many processes, and a change to any file of this package leaves nothing stale.
     target = cpu_target.target_context.codegen().magic_tuple()
-    identity = repr((_sources_digest(), _describe(function), _describe(argument_types), target, config.OPT))
+    identity = repr((_sources_digest(), _describe(function), _describe(argument_types), target))
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
-    callback = CFunc(named, (argument_types, types.void), {}, dict(_OPTIONS))
+    callback = CFunc(named, (argument_types, types.void), {}, dict(_OPTIONS), _Compiler)
     with suppress(RuntimeError):  # no folder is writable
         callback._cache = _Cache(named)
     callback.compile()
     return callback
+
+
+class _Library(JITCodeLibrary):
+    """Optimises once, not three times, and leaves loops as written: kernels vectorise and unroll for themselves."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = False
+        builder = llvm.create_pass_builder(self._codegen._tm, tuning)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class _Compiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
 
 
 class _Cache(FunctionCache):

@@ -15,7 +15,6 @@ from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import ROWS, VECTORS
 from layoutkit.kernels.simd import (
-    Pointer,
     Tile,
     fma,
     load,

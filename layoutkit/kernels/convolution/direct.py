@@ -8,7 +8,16 @@ from layoutkit.kernels.convolution.channels import as_elements
 from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
 from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish, prefetch_result
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
-from layoutkit.kernels.convolution.product import ROWS, UNROLL, VECTORS, Panels, multiply, multiply_into, panel_channels, panels_of
+from layoutkit.kernels.convolution.product import (
+    ROWS,
+    UNROLL,
+    VECTORS,
+    Panels,
+    multiply,
+    multiply_into,
+    panel_channels,
+    panels_of,
+)
 from layoutkit.kernels.launch import parts_for
 from layoutkit.kernels.records import Offsets, Table
 from layoutkit.kernels.simd import Pointer, Tile, at_most, convert, load_rows, loop, pointer_to, unrolled
@@ -20,6 +29,7 @@ _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
 _RESULT_SHARE = 1 / 2  # a larger result will not be in cache
 
+AHEAD = 2
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _SHALLOW = 32  # with fewer channels than this, a loop over them alone is too short
 
@@ -65,7 +75,9 @@ def convolve_patch(g: Direct, p: Patch) -> None:
                 if rows == ROWS and is_whole and channels > (VECTORS - 1) * p.x.lanes:
                     if g.prefetches_result:
                         prefetch_result(g.epilogue, first, results, ROWS, VECTORS, ends)
-                    finish(multiply(ROWS, VECTORS, left, right, ahead), VECTORS, g.epilogue, first, channels, results, ends)
+                    finish(
+                        multiply(ROWS, VECTORS, left, right, ahead), VECTORS, g.epilogue, first, channels, results, ends
+                    )
                 else:
                     sums = p.scratch + (0 if is_whole else pixel * width)
                     multiply_into(g.panels, sums, start, rows, channels, left, right, ahead)
@@ -128,7 +140,9 @@ def plan_direct(task: Correlation) -> Plan:
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
         slices = min(slices + -slices % parts_for(cycles, task.threads), all_panels)
     box_pixels = max(int(cache * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
-    ahead_step = min(ceil(1.25 * panels.width * ROWS / min(pixels, box_pixels)), host.LINE_BYTES // itemsize // UNROLL)
+    ahead_step = min(
+        ceil(1.25 * panels.width * ROWS / min(pixels, box_pixels)), host.LINE_BYTES // itemsize // UNROLL * AHEAD
+    )
 
     geometry = Direct(
         source_channels=source.axes[1].offsets(),

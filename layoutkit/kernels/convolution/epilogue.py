@@ -58,9 +58,7 @@ def epilogue_of(y: Placement, group: int, activation: str | None, add: bool) -> 
 
 
 @unrolled
-def finish(
-    sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any, ends: Ends
-) -> None:
+def finish(sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any, ends: Ends) -> None:
     """Write `vectors` registers of channels at each of some pixels.
 
     The channels start at `first`, and `count` of them exist; only the last register may be short.

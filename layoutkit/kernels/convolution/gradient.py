@@ -16,10 +16,8 @@ from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
-    call,
     fma,
     load_rows,
-    local,
     loop,
     shuffle,
     splat,
@@ -153,7 +151,9 @@ def _add_products(size: int, g: Any, p: Any, first: Tile, x: Pointer, sums: Poin
 
     whole = p.pixels & -chains
     tile = loop(0, whole, chains, products(chains), splat(0, x, lanes, size * chains))
-    tile = loop(whole, p.pixels, 1, products(1), sum((tile[chain::chains] for chain in range(1, chains)), tile[::chains]))
+    tile = loop(
+        whole, p.pixels, 1, products(1), sum((tile[chain::chains] for chain in range(1, chains)), tile[::chains])
+    )
     store_rows(sums, lanes, tile + load_rows(sums, lanes, size))
 
 

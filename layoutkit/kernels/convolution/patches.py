@@ -16,7 +16,21 @@ from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.axes import AXES, Segment, axes_of, segments_of
 from layoutkit.kernels.launch import Share, launcher, parts_for
 from layoutkit.kernels.records import Offsets, Packed, Table, declared_type, pointer_type, table
-from layoutkit.kernels.simd import Pointer, Tile, at_least, at_most, call, convert, either, loop, pointer_to, stack, unrolled, when, words
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    at_least,
+    at_most,
+    call,
+    convert,
+    either,
+    loop,
+    pointer_to,
+    stack,
+    unrolled,
+    when,
+    words,
+)
 from layoutkit.placement import Placement
 from layoutkit.problems import Conv
 
@@ -92,7 +106,9 @@ def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual:
             pixels, tap_count = _list_patch(g, index, sources, results, taps)
             if pixels:
                 own = w + slab * g.slab_bytes
-                patch = Patch(slice, fresh, pixels, sources, results, tap_count, taps, scratch, x, own, bias, residual, y)
+                patch = Patch(
+                    slice, fresh, pixels, sources, results, tap_count, taps, scratch, x, own, bias, residual, y
+                )
                 call(g.routine, g.geometry, words(patch))
                 fresh = 0
 
@@ -107,13 +123,17 @@ def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: O
         axis = g.axes[position]
         box, segment = boxes_left % axis.boxes, g.segments[axis.first_segment + patches_left % axis.segments]
         low, high = (axis.size * edge / axis.boxes - segment.first for edge in (box, box + 1))
-        skipped, stop = (at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.count) for edge in (low, high))
+        skipped, stop = (
+            at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.count) for edge in (low, high)
+        )
         source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
         _repeat(sources, 1, pixels, stop - skipped, source, segment.source_step, axis.source_stride)
         _repeat(results, 1, pixels, stop - skipped, result, segment.step, axis.result_stride)
         _repeat(taps, 2, tap_count, segment.taps, 0, segment.source_tap_step, axis.source_stride)
         _repeat(taps + 1, 2, tap_count, segment.taps, segment.tap, segment.tap_step, axis.weight_stride)
-        return stack(boxes_left / axis.boxes, patches_left / axis.segments, pixels * (stop - skipped), tap_count * segment.taps)
+        return stack(
+            boxes_left / axis.boxes, patches_left / axis.segments, pixels * (stop - skipped), tap_count * segment.taps
+        )
 
     one = convert(1, "int64")
     state = loop(0, AXES, 1, add_axis, stack(index / g.patches, index % g.patches, one, one))
@@ -136,7 +156,9 @@ def _repeat(offsets: Offsets, spacing: int, length: Tile, times: Tile, start: An
         either(length == 1, only_offset, lambda: loop(0, times, 1, one_copy))
 
 
-def plan_walk(conv: Conv, transposed: bool, source: Placement, y: Placement, work: Work, threads: int) -> Callable[..., None]:
+def plan_walk(
+    conv: Conv, transposed: bool, source: Placement, y: Placement, work: Work, threads: int
+) -> Callable[..., None]:
     """A function of the addresses of the source, the weights, the bias, the residual and y."""
     axes = axes_of(conv, y, source) if transposed else axes_of(conv, source, y)
     sizes = [axis.window.size if transposed else axis.window.out for axis in axes]
@@ -161,7 +183,9 @@ def plan_walk(conv: Conv, transposed: bool, source: Placement, y: Placement, wor
     tables, patches = (table(WalkedAxis, walked), table(Segment, segments)), prod(axis.segments for axis in walked)
     return launcher(
         walk,
-        Walk(*tables, patches, prod(boxes), slabs, work.slab_bytes, work.slices, pixels, taps, routine, packed.opaque()),
+        Walk(
+            *tables, patches, prod(boxes), slabs, work.slab_bytes, work.slices, pixels, taps, routine, packed.opaque()
+        ),
         [np.uint8] * 5,  # the walk never reads the data, so one compilation serves every dtype
         jobs=slabs * work.slices,
         cycles=work.cycles,

@@ -16,7 +16,22 @@ from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.records import WORDS, Offsets, Table, pointer_type
 from layoutkit.kernels.simd import (
-    Pointer, Tile, at_most, call, either, first_case, fma, load_rows, loop, prefetch, settled, splat, stack, store_rows, unrolled, when,
+    Pointer,
+    Tile,
+    at_most,
+    call,
+    either,
+    first_case,
+    fma,
+    load_rows,
+    loop,
+    prefetch,
+    settled,
+    splat,
+    stack,
+    store_rows,
+    unrolled,
+    when,
 )
 
 # Six rows of accumulators leave enough registers for one row of the panel and a broadcast.
@@ -59,7 +74,9 @@ def panel_channels(panels: Any, panel: Any) -> Tile:
 
 
 @unrolled
-def multiply(height: int, vectors: int, left: Left, right: Right, ahead: Ahead, width: Any = None) -> Tile:
+def multiply(
+    height: int, vectors: int, left: Left, right: Right, ahead: Ahead, width: Any = None, fetches: int = 2
+) -> Tile:
     """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise."""
     (x, rows, steps, depth), (w, runs, run_count) = left, right
     width = vectors * w.lanes if width is None else width
@@ -74,8 +91,9 @@ def multiply(height: int, vectors: int, left: Left, right: Right, ahead: Ahead, 
             return stack(*[fma(weights, sources[r][step], _row(tile, r, vectors)) for r in range(height)])
 
         def several_steps(k: Tile, tile: Tile) -> Tile:
-            prefetch(ahead[0] + (run * depth + k) * ahead[1], 2)
             for later in range(UNROLL):
+                if later % (UNROLL // fetches) == 0:
+                    prefetch(ahead[0] + (run * depth + k + later) * ahead[1], 2)
                 tile = settled(one_step(k + later, tile))
             return tile
 
@@ -88,7 +106,14 @@ def multiply(height: int, vectors: int, left: Left, right: Right, ahead: Ahead, 
 
 @unrolled
 def multiply_into(
-    panels: Any, sums: Pointer, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Ahead | None = None
+    panels: Any,
+    sums: Pointer,
+    add: Any,
+    height: Any,
+    channels: Any,
+    left: Left,
+    right: Right,
+    ahead: Ahead | None = None,
 ) -> None:
     """Write or add a tile of any size to `sums`, whose rows are a panel's width apart."""
     call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
@@ -116,7 +141,7 @@ def _any_size(
         store_rows(at, x.lanes, either(add, lambda: new + load_rows(at, x.lanes, vectors), lambda: new))
 
     def full(exact_height: int) -> None:
-        tile = multiply(exact_height, VECTORS, left, right, ahead)
+        tile = multiply(exact_height, VECTORS, left, right, ahead, None, 4)
         for row in range(exact_height):
             put(tile, VECTORS, row)
 

@@ -15,7 +15,21 @@ from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
 from layoutkit.kernels.launch import Share, launcher
-from layoutkit.kernels.simd import Pointer, Tile, address, convert, either, fetched, fma, load, loop, splat, stack, unrolled, when
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    address,
+    convert,
+    either,
+    fetched,
+    fma,
+    load,
+    loop,
+    splat,
+    stack,
+    unrolled,
+    when,
+)
 from layoutkit.plan import Plan
 
 ROWS = 4 if host.REGISTERS == 32 else 2  # of the result in a strip
@@ -57,12 +71,16 @@ def _kernel(kernel: int, stride: int) -> Callable[..., None]:
 
 
 @unrolled
-def _slide(kernel: int, stride: int, g: Any, image: Tile, top: Tile, first: Tile, x: Pointer, w: Pointer, ends: Ends) -> None:
+def _slide(
+    kernel: int, stride: int, g: Any, image: Tile, top: Tile, first: Tile, x: Pointer, w: Pointer, ends: Ends
+) -> None:
     source, result, count, under_way = fetched(g.source), fetched(g.result), g.channels - first, -(-kernel // stride)
     x, w = x + image * source.image_stride, w + first * kernel * kernel + g.first_tap
     rows, inside = clamped(top * stride - source.top, (ROWS - 1) * stride + kernel, source.height, source.row_stride)
     # Rows past the result repeat its last, and come first, so that the right values are written over them.
-    result_rows = [image * result.image_stride + row for row in clamped(top, ROWS, result.height, result.row_stride)[0][::-1]]
+    result_rows = [
+        image * result.image_stride + row for row in clamped(top, ROWS, result.height, result.row_stride)[0][::-1]
+    ]
     taps = [w + tap * g.tap_step for tap in range(kernel * kernel)]
     held = [load(tap) for tap in taps] if len(taps) + (under_way + 1) * ROWS <= host.REGISTERS else None
 

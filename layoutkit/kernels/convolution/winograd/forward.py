@@ -21,6 +21,7 @@ from layoutkit.kernels.simd import Pointer, call
 from layoutkit.plan import Plan
 
 _BLOCK, _LEAST, _PANELS, _AHEAD, _INPUT_BYTES = 4, 2, 1, 4, 5 * 2**20
+LIN = 1
 DEPTH = 256  # the longest sum in one product; the error of longer ones would pass 1e-5
 
 
@@ -35,6 +36,8 @@ class Winograd(NamedTuple):
     panels: Panels
     counting: Table  # 0, 1, 2...
     tile_offsets: Table  # in the transformed inputs, which are [point][tile][channel]
+    steps: Table
+    spread_by: int
     point_step: int
     product_step: int  # from point to point in the products, which are [point][panel][tile][channel]
     ahead_step: int  # how fast the next panel's weights are fetched
@@ -45,9 +48,11 @@ class Winograd(NamedTuple):
 def _kernel(m: int) -> Callable[..., None]:
     points = (m + 2) ** 2
 
-    def winograd(share: Share, g: Winograd, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer) -> None:
+    def winograd(
+        share: Share, g: Winograd, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer
+    ) -> None:
         """The weights are [point][panel][channel][width], and then the untransformed [panel][tap][channel][width]."""
-        width, tile_step = g.panels.width, g.tile_offsets[1]
+        width = g.panels.width
         panel_size, row_tiles = g.reads * width, -(-g.tiles // ROWS)
         inputs, products = share.scratch, share.scratch + points * g.point_step
         for job in range(share.first, share.last):
@@ -56,7 +61,19 @@ def _kernel(m: int) -> Callable[..., None]:
             tiles = min(row_tiles * (block + 1) // g.blocks * ROWS, g.tiles) - first_tile
             panels = g.panels.count * (part + 1) // g.slices - first_panel
             if job == share.first or part == 0:
-                call(g.transform, g.source, x, first_tile, tiles, 0, g.reads, inputs, tile_step, g.point_step)
+                call(
+                    g.transform,
+                    g.source,
+                    x,
+                    first_tile,
+                    tiles,
+                    0,
+                    g.reads,
+                    inputs,
+                    g.tile_offsets,
+                    g.spread_by,
+                    g.point_step,
+                )
 
             for point in range(points):
                 for panel in range(panels):
@@ -66,16 +83,34 @@ def _kernel(m: int) -> Callable[..., None]:
                     for start in range(0, g.reads, DEPTH):
                         right, depth = (weights + start * width, g.panels.one_run, 1), min(DEPTH, g.reads - start)
                         for tile in range(0, tiles, ROWS):
-                            left = inputs + point * g.point_step + tile * tile_step + start, g.tile_offsets, g.counting, depth
+                            left = inputs + point * g.point_step, g.tile_offsets + tile, g.steps + start, depth
                             sums = products + point * g.product_step + (panel * tiles + tile) * width
-                            multiply_into(g.panels, sums, start, min(ROWS, tiles - tile), channels, left, right, (ahead, g.ahead_step))
+                            multiply_into(
+                                g.panels,
+                                sums,
+                                start,
+                                min(ROWS, tiles - tile),
+                                channels,
+                                left,
+                                right,
+                                (ahead, g.ahead_step),
+                            )
                             ahead += g.ahead_step * depth
 
             for panel in range(panels):
                 span = (first_panel + panel) * width, panel_channels(g.panels, first_panel + panel)
                 taps = w + (points * g.panels.count + 9 * (first_panel + panel)) * panel_size
                 for tile in range(tiles):
-                    write_tile(m, g, first_tile + tile, span, products + (panel * tiles + tile) * width, x, taps, (bias, residual, y))
+                    write_tile(
+                        m,
+                        g,
+                        first_tile + tile,
+                        span,
+                        products + (panel * tiles + tile) * width,
+                        x,
+                        taps,
+                        (bias, residual, y),
+                    )
 
     return winograd
 
@@ -108,14 +143,25 @@ def plan_winograd(task: Correlation, m: int, cycles: float) -> Plan:
         reads=reads,
         panels=panels,
         counting=np.arange(DEPTH),
-        tile_offsets=np.arange(ROWS) * tile_step,
+        tile_offsets=np.arange(most_tiles) // ROWS * ROWS * tile_step
+        + np.arange(most_tiles) % ROWS * (16 if LIN else tile_step),
+        steps=np.arange(reads) // 16 * (96 if LIN else 16) + np.arange(reads) % 16,
+        spread_by=6 if LIN else 1,
         point_step=spaced(most_tiles * tile_step, itemsize),
         product_step=spaced(most_panels * most_tiles * panels.width, itemsize),
         ahead_step=min(-(-panels.width * ROWS // most_tiles), host.LINE_BYTES // itemsize // UNROLL * _AHEAD),
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
     scratch = points * (geometry.point_step + geometry.product_step) * itemsize
-    run = launcher(_kernel(m), geometry, [conv.dtype] * 5, jobs=blocks * slices, cycles=cycles, threads=task.threads, scratch_bytes=scratch)
+    run = launcher(
+        _kernel(m),
+        geometry,
+        [conv.dtype] * 5,
+        jobs=blocks * slices,
+        cycles=cycles,
+        threads=task.threads,
+        scratch_bytes=scratch,
+    )
     weights = panel_weights(conv, panels.width, task.transposed)
     plan = task.plan(run, source, weights, y, f"winograd F({m}×{m}, 3×3)")
     return replace(plan, packings={1: packing_of(m, task, weights, panels)})

@@ -20,7 +20,6 @@ from layoutkit.kernels.simd import (
     call,
     fma,
     load_rows,
-    local,
     loop,
     splat,
     stack,
@@ -50,6 +49,7 @@ class WinogradGradient(NamedTuple):
     panels: Panels
     counting: Table  # 0, 1, 2...
     tile_offsets: Table  # in the transformed x, which is [point][tile][channel]
+    dy_offsets: Table
     x_step: int  # from point to point
     dy_step: int
     sum_step: int
@@ -70,8 +70,8 @@ def winograd_gradient(
         begin, end = g.tiles * slab // g.slabs, g.tiles * (slab + 1) // g.slabs
         for start in range(begin, end, g.block):
             tiles = min(g.block, end - start)
-            call(g.transform_x, g.x, x, start, tiles, first, rows, xs, g.tile_offsets[1], g.x_step)
-            call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, width, g.dy_step)
+            call(g.transform_x, g.x, x, start, tiles, first, rows, xs, g.tile_offsets, 1, g.x_step)
+            call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, g.dy_offsets, 1, g.dy_step)
             for point in range(POINTS):
                 right = dys + point * g.dy_step, g.panels.one_run, 1
                 for row in range(0, rows, ROWS):
@@ -125,7 +125,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     tile_step = spaced(rows, itemsize)
     steps = [spaced(size, itemsize) for size in (block * tile_step, block * panels.width, rows * panels.width)]
     routines = transformer(M, True, x, task.x), transformer(M, False, dy, task.dy)
-    tables = np.arange(rows), np.arange(block + 1) * tile_step
+    tables = np.arange(rows), np.arange(block) * tile_step, np.arange(block) * panels.width
     geometry = WinogradGradient(x, dy, *routines, tiles, block, slabs, reads, rows, panels, *tables, *steps)
     cycles = POINTS * tiles * reads * conv.out_channels / lanes / 2
     jobs, dtypes = slabs * panels.count * -(-reads // rows), [conv.dtype] * 3 + [np.int64]

@@ -14,7 +14,23 @@ from layoutkit.kernels.convolution.product import VECTORS, multiply_into
 from layoutkit.kernels.convolution.winograd.tiles import locate
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather
 from layoutkit.kernels.simd import (
-    Pointer, Tile, any_lane, at_most, convert, either, fma, load, load_rows, local, loop, splat, stack, store_rows, sum_lanes, unrolled, when,
+    Pointer,
+    Tile,
+    any_lane,
+    at_most,
+    convert,
+    either,
+    fma,
+    load,
+    load_rows,
+    local,
+    loop,
+    splat,
+    stack,
+    store_rows,
+    sum_lanes,
+    unrolled,
+    when,
 )
 
 # By m: how far a channel's squared products may add up to more than the square of a pixel's loudest channel.
@@ -29,7 +45,9 @@ def write_tile(
     (first, channels), planes, width = span, g.result.planes, g.panels.width
     image, top, left = locate(m, g.result, tile)
     # Pixels past the image's edge repeat the last within it, which is then written again with the same values.
-    picks = [(at_most(planes.height - 1 - top, i), at_most(planes.width - 1 - left, j)) for i in range(m) for j in range(m)]
+    picks = [
+        (at_most(planes.height - 1 - top, i), at_most(planes.width - 1 - left, j)) for i in range(m) for j in range(m)
+    ]
     sources = [(i * m + j) * width for i, j in picks]
     pixels = [image + (top + i) * planes.row_stride + (left + j) * planes.column_stride for i, j in picks]
 

@@ -11,7 +11,7 @@ from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.channels import load_channels
 from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, evaluate, spread
-from layoutkit.kernels.records import Packed, pointer_type
+from layoutkit.kernels.records import WORDS, Offsets, Packed, pointer_type
 from layoutkit.kernels.simd import Pointer, Tile, either, fetched, loop, stack, store_rows, unrolled
 from layoutkit.placement import Placement
 
@@ -40,25 +40,43 @@ def locate(m: int, tiling: Any, tile: Tile) -> tuple[Tile, Tile, Tile]:
 def transformer(m: int, is_input: bool, tiling: Tiling, images: Placement) -> int:
     """The address of `transform_tiles` for a convolution's input, or for the gradient of its result."""
     data = pointer_type(images.dtype)
-    return compiled(_transformer(m, is_input), Packed(tiling).kind, data, *[int64] * 4, data, int64, int64)
+    return compiled(_transformer(m, is_input), Packed(tiling).kind, data, *[int64] * 4, data, WORDS, int64, int64)
 
 
 @cache
 def _transformer(m: int, is_input: bool) -> Callable[..., None]:
     def transform_tiles(
         tiling: Tiling, x: Pointer, first_tile: int, tiles: int, first: int, channels: int,
-        out: Pointer, tile_step: int, point_step: int,
+        out: Pointer, tile_offsets: Offsets, spread_by: int, point_step: int,
     ) -> None:  # fmt: skip
         """Some channels of some tiles go to `out` as [point][tile][channel]."""
         for tile in range(tiles):
-            _transform(m, is_input, tiling, x, first_tile + tile, (first, channels), out + tile * tile_step, point_step)
+            _transform(
+                m,
+                is_input,
+                tiling,
+                x,
+                first_tile + tile,
+                (first, channels),
+                out + tile_offsets[tile],
+                spread_by,
+                point_step,
+            )
 
     return transform_tiles
 
 
 @unrolled
 def _transform(
-    m: int, is_input: bool, tiling: Any, x: Pointer, tile: Tile, span: tuple[Tile, Tile], out: Pointer, point_step: Tile
+    m: int,
+    is_input: bool,
+    tiling: Any,
+    x: Pointer,
+    tile: Tile,
+    span: tuple[Tile, Tile],
+    out: Pointer,
+    spread_by: Tile,
+    point_step: Tile,
 ) -> None:
     """Pixels beyond the image are read from its edge, and then replaced by zero."""
     side, planes, (first, channels) = m + 2 if is_input else m, fetched(tiling.planes), span
@@ -73,7 +91,7 @@ def _transform(
             return list(either(keep[0] & keep[-1], lambda: values, lambda: masked(values, keep)))
 
         points = both_axes(partial(spread if is_input else evaluate, m), map(read, rows, rows_inside))
-        store_rows(out + c, point_step, stack(*points))
+        store_rows(out + c * spread_by, point_step, stack(*points))
 
     loop(0, channels, x.lanes, one_register)
 
