@@ -17,8 +17,9 @@ from layoutkit.cases.table import OPERATIONS, Operation, row_of
 from layoutkit.comparison.values import POISON, stored
 from layoutkit.dtypes import as_dtype
 from layoutkit.layout import Layout, Shape, as_shape
+from layoutkit.placement import dense
 from layoutkit.problems import Operand, Problem
-from layoutkit.tensors import Tensor, TensorLike, constant
+from layoutkit.tensors import Tensor, TensorLike
 
 Role = Literal["data", "weights", "vector"]
 _ROLES: dict[str, Role] = {"w": "weights", **dict.fromkeys(("bias", "mean", "var", "gamma", "beta"), "vector")}
@@ -107,6 +108,17 @@ class Case:
         """What each input is: activations or their gradient, weights, or one value for each channel."""
         return tuple(_ROLES.get(name, "data") for name in self.input_names)
 
+    @property
+    def result_layouts(self) -> list[Layout]:
+        """The layout of each result. For `"any"`, the default."""
+        layouts = []
+        for _, shape, like, _ in self.problem.results:
+            same_rank = like is not None and len(self.shapes[like] or ()) == len(shape)
+            layouts.append(Layout(self.layouts[like or 0] if same_rank else None, shape))
+        if self.result_layout not in (None, "any"):
+            layouts[0] = Layout(self.result_layout, layouts[0].shape)
+        return layouts
+
     def in_layout(self, tag: str | None, weights: str | None = None) -> "Case":
         """The same case with its activations in one layout, and its weights in another.
 
@@ -169,25 +181,18 @@ class Case:
         tensors = []
         for array, tag, role in zip(self.arrays(seed, integers), self.layouts, self.roles, strict=True):
             x = None if array is None else stored(array, tag, Tensor)
-            tensors.append(constant(x) if x is not None and constants and role != "data" else x)
+            if x is not None and constants and role != "data":
+                x = Tensor(dense(x.layout.format, x.shape, x.dtype, constant=True), x.address, x.owner, writable=False)
+            tensors.append(x)
         return tensors
 
     def outs(self, req: str | Sequence[str] = "write", seed: int = 0) -> tuple[Tensor, ...]:
-        """An `out` for each result, in its default layout: seeded values to add to, and otherwise poison."""
-        results, rng, outs = self.problem.results, np.random.default_rng([seed, 1]), []
-        for result, request in zip(results, [req] * len(results) if isinstance(req, str) else req, strict=True):
-            like = (
-                result.like
-                if result.like is not None and len(self.shapes[result.like] or ()) == len(result.shape)
-                else None
-            )
-            tag = None if like is None else self.layouts[like]
-            if result is results[0] and self.result_layout not in (None, "any"):
-                tag = self.result_layout
-            out = stored(np.asarray(rng.uniform(1, 4, result.shape), self.problem.dtype), tag, Tensor)
+        """An `out` for each result, in its layout: seeded values to add to, and otherwise poison."""
+        layouts, rng, outs = self.result_layouts, np.random.default_rng([seed, 1]), []
+        for layout, request in zip(layouts, [req] * len(layouts) if isinstance(req, str) else req, strict=True):
+            outs.append(stored(np.asarray(rng.uniform(1, 4, layout.shape), self.problem.dtype), layout, Tensor))
             if request != "add":
-                out.buffer.view(np.uint8).fill(POISON)
-            outs.append(out)
+                outs[-1].buffer.view(np.uint8).fill(POISON)
         return tuple(outs)
 
     def arguments(self, operands: Sequence[TensorLike]) -> tuple[list[Any], dict[str, Any]]:

@@ -3,6 +3,7 @@
 import ast
 import reprlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from layoutkit.cases.case import Case
@@ -21,8 +22,9 @@ def repeating(request: Request[Problem], options: Sequence[Any], seed: int) -> s
         [x.shape if x else None for x in inputs],
         [x.layout.name if x and len(x.shape) > 1 else None for x in inputs],
     )
-    result_layout = first.placement.layout.name if first and first.placement.shape else None
-    case = Case(problem.name, shapes, named, layouts, result_layout, request.input(0).dtype.name)
+    case = Case(problem.name, shapes, named, layouts, None, request.input(0).dtype.name)
+    if first and first.placement.layout != case.result_layouts[0]:
+        case = replace(case, result_layout=first.placement.layout.name)
     reqs = ["null" if target is None else "add" if target.add else "write" for target in request.targets]
     flags = (f" --req {','.join(reqs)}" if set(reqs) != {"write"} else "") + (f" --seed {seed}" if seed else "")
     # A case holds only checked tags, numbers and fixed words, so none of it means anything to a shell.

@@ -115,7 +115,9 @@ class CheckedCall(Call):
             if report.wrong_count and (difference := known_difference(problem, referee.arrays)):
                 report = report.noting(f"a known difference: {difference}")
             for padding in filter(None, (describe_padding(y, "onednn") for y in theirs if y)):
-                report = replace(report, status="mismatch").noting(padding)
+                if report.ok:
+                    report = replace(report, status="mismatch", summary=f"{problem.name}: onednn has non-zero padding")
+                report = report.noting(padding)
             report = report.noting(*(step.reason for step in steps if step.backend == "numba"))
         elif audit.float64 and problem.dtype != np.float64:
             report = referee.judge(ours, referee.float64, ("numba", "float64"))

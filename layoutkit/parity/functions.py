@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from layoutkit.arrays import as_array
 from layoutkit.cases import OPERATIONS
 from layoutkit.comparison.report import Report, examine, gravest
 from layoutkit.comparison.tolerance import ASSUMED_TERMS, Tolerance
@@ -33,10 +34,9 @@ def cross_check(
     OK conv: numba and onednn agree on all 200 elements; the largest error is 0
     """
     audit, steps = Audit(Tolerance(rtol, atol)), list[Step]()
-    arguments = [Saved(as_tensor(x)) for _, x in _leaves([args, kwargs]) if hasattr(x, "__dlpack__")]
 
     def run() -> list[tuple[str, Tensor]]:
-        with _restoring(arguments, audit):
+        with _restoring([x for _, x in _leaves([args, kwargs])], audit):
             results = [(name, as_tensor(y)) for name, y in _leaves(function(*args, **kwargs))]
             return [(name, stored(y.gather(), y.layout, Tensor)) for name, y in results]
 
@@ -91,14 +91,20 @@ def _compare_results(ours: list[tuple[str, Tensor]], theirs: list[tuple[str, Ten
 
 
 @contextmanager
-def _restoring(arguments: list[Saved], audit: Audit) -> Iterator[None]:
+def _restoring(arguments: list[Any], audit: Audit) -> Iterator[None]:
     """Undo the writes, the latest first. The function may also have reached an `out` through a closure."""
+    tensors = [Saved(x) for x in arguments if isinstance(x, Tensor) and x.writable]
+    arrays = [as_array(x) for x in arguments if not isinstance(x, Tensor | Number)]
+    copies = [(array, array.copy()) for array in arrays if array.flags.writeable]
     try:
         yield
     finally:
-        for saved in reversed([*arguments, *audit.overwritten]):
-            if saved.storage.writable and saved.changed:
+        for saved in reversed([*tensors, *audit.overwritten]):
+            if saved.changed:
                 saved.write_to(saved.storage)
+        for array, copy in copies:
+            if array.tobytes() != copy.tobytes():
+                array[...] = copy
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -36,7 +36,7 @@ def test_the_callers_tensors_are_left_as_they_were(req):
         stored(X, "nChw8c"),
         stored(normal(2, 25, 7, 6), "nChw8c"),
         stored(X, "nhwc"),
-        X.copy(),
+        X.astype(">f4"),
     )
 
     def writes_everywhere(x, out, array):
