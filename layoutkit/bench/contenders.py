@@ -1,4 +1,4 @@
-"""A case made ready to time: as a call of the public function, or as a bare call of oneDNN."""
+"""A case made ready to time: as a call of the public function, as a bare call of oneDNN, or as a plain copy."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -11,9 +11,11 @@ from layoutkit import onednn
 from layoutkit.cases import Case
 from layoutkit.dispatch.request import build_request
 from layoutkit.dtypes import as_dtype
+from layoutkit.kernels import limits
 from layoutkit.memory import Block
 from layoutkit.placement import Placement, dense
 from layoutkit.tensors import Tensor, constant
+from layoutkit.threads import get_num_threads
 
 
 class Contender(NamedTuple):
@@ -54,6 +56,12 @@ def bare_call(case: Case, result: int) -> Contender:
     ]
     run = primitive.bare([0 if each is None else each.address for each in memory])
     return Contender(run, primitive.recipe.implementation, (primitive, memory))
+
+
+def plain_copies(nbytes: int) -> list[Contender]:
+    x, y = (_filled(dense(None, (nbytes // 4,), as_dtype("float32")), name) for name in "xy")
+    ways = limits.copies(nbytes, get_num_threads())
+    return [Contender(partial(copy, x.address, y.address), "copy", (x, y)) for copy in ways]
 
 
 def _only(case: Case, result: int) -> tuple[str, ...]:

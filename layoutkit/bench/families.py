@@ -8,11 +8,13 @@ from random import Random
 from typing import NamedTuple, TypeVar
 
 from layoutkit.cases import Case, layers
+from layoutkit.kernels import host
 from layoutkit.layout import Shape
 
 T = TypeVar("T")
 
 _DATA_TAGS = ("nchw", "nhwc", "nChw8c", "nChw16c")
+_VECTOR_TAG = "nChw16c" if host.AVX512 else "nChw8c"
 _MEGABYTE = 2**20 // 4  # in float32 elements
 
 
@@ -86,12 +88,6 @@ class Family(NamedTuple):
         return list(self.draw(Draw(seed)))
 
 
-def _vector_tag() -> str:
-    from layoutkit.kernels import host  # only now, so that `bench --help` does not wait for Numba
-
-    return "nChw16c" if host.AVX512 else "nChw8c"
-
-
 def _alike(case: Case, note: str = "") -> Trial:
     """Both sides get the same layouts."""
     return Trial(f"{case.operation} {case.text} {note}".strip(), [case], [case])
@@ -103,7 +99,7 @@ def _blocked(case: Case, tag: str) -> Case:
 
 
 def _at_their_best(case: Case, result: int = 0, note: str = "") -> Trial:
-    ours = [_blocked(case, _vector_tag()), case.in_layout("nhwc")]
+    ours = [_blocked(case, _VECTOR_TAG), case.in_layout("nhwc")]
     peers = [replace(case, result_layout="any"), _blocked(case, "nChw16c")]
     return Trial(f"{note} {case.text}".strip(), ours, peers, result)
 
@@ -211,7 +207,7 @@ def _transposed(conv: Case) -> Case:
 
 
 def _other_layers(draw: Draw) -> Iterator[Trial]:
-    tags = cycle([_vector_tag(), "nhwc", _vector_tag(), "nchw"])
+    tags = cycle([_VECTOR_TAG, "nhwc", _VECTOR_TAG, "nchw"])
     for operation, count in ("batch_norm", 6), ("max_pool", 6), ("avg_pool", 3), ("concat", 5), ("activation", 6):
         kinds = cycle(["relu", "gelu", "relu", "sigmoid", "tanh", "silu"])
         for case in draw.some(count, draw.layers(["resnet50", "googlenet"], operation)):

@@ -5,13 +5,14 @@ from math import prod
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from layoutkit.bench.contenders import Contender, bare_call, public_calls
+from layoutkit.bench.contenders import bare_call, plain_copies, public_calls
 from layoutkit.bench.families import Family, Trial
 from layoutkit.bench.timing import race
 from layoutkit.cases import Case
 from layoutkit.dtypes import as_dtype
+from layoutkit.kernels import limits
 from layoutkit.layout import Layout
-from layoutkit.onednn.library import library
+from layoutkit.onednn.loading import library
 from layoutkit.problems import Conv, Deconv, Linear
 from layoutkit.threads import get_num_threads
 
@@ -58,8 +59,6 @@ class Standing(NamedTuple):
 
 def peak_flops() -> float:
     """The most float32 operations that the threads in use can do in a second."""
-    from layoutkit.kernels import limits
-
     run, operations = limits.arithmetic(get_num_threads())
     return operations / race([run], 0.3)[0]
 
@@ -71,13 +70,10 @@ def measure(trial: Trial, seconds: float, peak: float, backends: Sequence[str] =
 
 
 def _measure(trial: Trial, seconds: float, peak: float, backends: list[str]) -> Measurement:
-    from layoutkit.kernels import limits
-
     calls = [public_calls(case, trial.result, backends) for case in trial.ours]
     teams = dict(zip(backends, map(list, zip(*calls, strict=True)), strict=True))
     teams["bare"] = [bare_call(case, trial.result) for case in trial.peers]
-    copies = limits.copies(_bytes_moved(trial.ours[0], trial.result) // 2, get_num_threads())
-    teams["copy"] = [Contender(run, "copy") for run in copies]
+    teams["copy"] = plain_copies(_bytes_moved(trial.ours[0], trial.result) // 2)
 
     times = iter(race([contender.run for team in teams.values() for contender in team], seconds))
     best = {name: min((next(times), contender.name) for contender in team) for name, team in teams.items()}

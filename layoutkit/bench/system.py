@@ -8,12 +8,11 @@ from pathlib import Path
 
 from layoutkit import onednn
 from layoutkit.dispatch import mode
+from layoutkit.kernels import host
 from layoutkit.threads import get_num_threads
 
 
 def describe_system() -> dict[str, str]:
-    from layoutkit.kernels import host  # only now, so that `bench --help` does not wait for Numba
-
     found = onednn.availability()
     vectors = "AVX-512" if host.AVX512 else "AVX" if host.AVX else "NEON" if host.ARM else "SSE"
     caches = enumerate((host.L1_BYTES, host.L2_BYTES, host.L3_BYTES), 1)

@@ -8,13 +8,8 @@ _ROUNDS = 7
 _FEWEST_ROUNDS = 3
 
 
-def race(
-    contenders: Sequence[Callable[[], object]], seconds: float, pause: Callable[[], None] | None = None
-) -> list[float]:
-    """Each contender's seconds per call. They take turns for about `seconds` in all, and the best turn counts.
-
-    `pause` runs before each turn.
-    """
+def race(contenders: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+    """Each contender's seconds per call. They take turns for about `seconds` in all, and the best turn counts."""
     counts = []
     for contender in contenders:
         contender()  # compiles, plans and packs
@@ -24,8 +19,6 @@ def race(
         if turn >= _FEWEST_ROUNDS and perf_counter() > deadline:
             break
         for position, (contender, count) in enumerate(zip(contenders, counts, strict=True)):
-            if pause:
-                pause()
             contender()  # takes the caches back from the one before
             best[position] = min(best[position], _turn(contender, count))
     return best

@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from layoutkit.bench import FAMILIES, Standing, describe_system, measure, peak_flops
-from layoutkit.onednn.library import library
+from layoutkit.onednn.loading import library
 from layoutkit.problems.base import choice
 from layoutkit.threads import set_num_threads
 

@@ -1,7 +1,7 @@
 """Kernels that do nothing but copy, or nothing but multiply and add. They show what the machine can do at best."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.simd import Pointer, fence, fma, load, load_rows, store_rows, stream_rows
-from layoutkit.memory import Block
 
 _FLOAT32 = np.dtype("float32")
 _LANES = host.lanes_of(_FLOAT32)
@@ -43,18 +42,13 @@ def _multiply_add(share: Share, g: _Loop, x: Pointer) -> None:
         store_rows(share.scratch, _LANES, sums)
 
 
-def copies(nbytes: int, threads: int) -> list[Callable[[], None]]:
-    """Two ways to copy this many bytes between buffers of their own: through the caches, and past them."""
-    steps = -(-nbytes // (_ROWS * host.VECTOR_BYTES))
-    x, y = (Block(steps * _ROWS * host.VECTOR_BYTES) for _ in range(2))
-
-    def run(launch: Callable[..., None], source: Block = x, destination: Block = y) -> None:
-        launch(source.address, destination.address)
-
-    work = partial(launcher, geometry=_Loop(1), dtypes=[_FLOAT32] * 2, jobs=steps, cycles=nbytes / 16, threads=threads)
-    launches = [work(_copy_kernel(streaming)) for streaming in (False, True)]
-    run(launches[0], y, x)  # a page that was never written is one shared page of zeros, which is quick to read
-    return [partial(run, launch) for launch in launches]
+def copies(nbytes: int, threads: int) -> list[Callable[[int, int], None]]:
+    """Two ways to copy between aligned addresses, in whole steps: through the caches, and past them."""
+    steps = nbytes // (_ROWS * host.VECTOR_BYTES)
+    return [
+        launcher(_copy_kernel(streaming), _Loop(1), [_FLOAT32] * 2, jobs=steps, cycles=nbytes / 16, threads=threads)
+        for streaming in (False, True)
+    ]
 
 
 def arithmetic(threads: int) -> tuple[Callable[[], None], int]:

@@ -10,7 +10,7 @@ from typing import Any
 from layoutkit.errors import Unsupported
 from layoutkit.onednn import convolution, movement, normalization, pointwise, pooling
 from layoutkit.onednn.descriptors import FLOAT32, data_type
-from layoutkit.onednn.library import Availability, availability, library
+from layoutkit.onednn.loading import Availability, availability, library
 from layoutkit.onednn.program import Program, refuse_beyond
 from layoutkit.plan import Plan, Request
 from layoutkit.problems import Problem

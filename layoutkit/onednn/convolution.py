@@ -11,7 +11,7 @@ from layoutkit.errors import Unsupported
 from layoutkit.layout import Shape
 from layoutkit.onednn.api import Algorithm, Arg, Propagation
 from layoutkit.onednn.descriptors import FLOAT32, describe, describe_any, placement_of, usable
-from layoutkit.onednn.library import Handle
+from layoutkit.onednn.loading import Handle
 from layoutkit.onednn.pointwise import function_of
 from layoutkit.onednn.primitives import Eltwise, Recipe, Slots, first_fast
 from layoutkit.onednn.program import MAX_COMPUTED_RANK, Program

@@ -11,7 +11,7 @@ from layoutkit.errors import Unsupported
 from layoutkit.layout import Layout, Shape
 from layoutkit.onednn import api
 from layoutkit.onednn.api import Query
-from layoutkit.onednn.library import Handle, library
+from layoutkit.onednn.loading import Handle, library
 from layoutkit.placement import Axis, Placement, dense
 
 FLOAT32 = np.dtype("float32")

@@ -11,7 +11,7 @@ from layoutkit import views
 from layoutkit.errors import Unsupported
 from layoutkit.onednn.api import Arg
 from layoutkit.onednn.descriptors import FLOAT32, describe, usable
-from layoutkit.onednn.library import Handle
+from layoutkit.onednn.loading import Handle
 from layoutkit.onednn.primitives import Recipe, Slot
 from layoutkit.onednn.program import Program, refuse_beyond, refuse_deep_copy
 from layoutkit.placement import Placement, dense

@@ -103,13 +103,15 @@ def _normalizer(
     return Recipe("batch_normalization_forward", propagation, data, data, program.problem.eps, flags, then=then)
 
 
-def _gradients(
-    program: Program[Normalization], x: Placement, statistics: Slots, flags: Normalize, gamma: int
-) -> None:
+def _gradients(program: Program[Normalization], x: Placement, statistics: Slots, flags: Normalize, gamma: int) -> None:
     flags |= Normalize.SCALE | Normalize.SHIFT  # without them oneDNN gives no dgamma and dbeta
     hint, data, eps = _normalizer(program, x, Propagation.TRAINING, flags), describe(x), program.problem.eps
     recipe = Recipe("batch_normalization_backward", Propagation.BACKWARD, data, data, data, eps, flags, hint.handle)
     scale = program.read(gamma) if program.request.inputs[gamma] else program.constant(np.ones(x.shape[1]))
     inputs: Slots = {Arg.DIFF_DST: program.read(0, x), Arg.SRC: program.read(1, x), Arg.SCALE: scale, **statistics}
-    results: Slots = {Arg.DIFF_SRC: program.write(0, x), Arg.DIFF_SCALE: program.write(1), Arg.DIFF_SHIFT: program.write(2)}
+    results: Slots = {
+        Arg.DIFF_SRC: program.write(0, x),
+        Arg.DIFF_SCALE: program.write(1),
+        Arg.DIFF_SHIFT: program.write(2),
+    }
     program.execute(recipe, inputs | results)

@@ -10,7 +10,7 @@ from layoutkit.errors import Unsupported
 from layoutkit.onednn import api
 from layoutkit.onednn.api import Arg, Query
 from layoutkit.onednn.descriptors import Descriptor
-from layoutkit.onednn.library import Handle, check, library
+from layoutkit.onednn.loading import Handle, check, library
 
 
 class Eltwise(NamedTuple):

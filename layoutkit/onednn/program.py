@@ -10,7 +10,7 @@ from layoutkit.errors import Unsupported
 from layoutkit.memory import Block
 from layoutkit.onednn.api import MAX_DIMS, Arg
 from layoutkit.onednn.descriptors import FLOAT32, Descriptor, describe, size_of, usable
-from layoutkit.onednn.library import library
+from layoutkit.onednn.loading import library
 from layoutkit.onednn.primitives import Primitive, Recipe, Slot, Slots
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import P, Plan, Request
@@ -89,9 +89,7 @@ class Program(Generic[P]):
             return target.placement  # the input is copied anyway
         return x.compact()
 
-    def execute(
-        self, recipe: Recipe, slots: Slots, descriptors: Mapping[int, Descriptor] | None = None
-    ) -> None:
+    def execute(self, recipe: Recipe, slots: Slots, descriptors: Mapping[int, Descriptor] | None = None) -> None:
         """Append a primitive. `descriptors` are for the arguments that the recipe cannot tell of."""
         scratchpad = recipe.descriptor(Arg.SCRATCHPAD)
         if size_of(scratchpad):
