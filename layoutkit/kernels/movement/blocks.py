@@ -5,11 +5,12 @@ of block, and the tables of a kind serve every block of it.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice, product
 from math import prod
 from typing import NamedTuple
 
-from layoutkit.kernels.movement.loops import Axes, Loop, boxes_along, combined, fused_axes, period_of, strides_of
+from layoutkit.kernels.movement.loops import Axes, Box, Loop, boxes_along, combined, fused_axes, period_of, strides_of
 from layoutkit.kernels.movement.regions import Region
 from layoutkit.kernels.movement.steps import Manner, Step, padded_step, step_for, tabulated_step
 from layoutkit.placement import Axis
@@ -46,7 +47,8 @@ def plan_nest(y: Region, sources: Sequence[Source]) -> Nest:
         axes, zeros = fused_axes(axes), 0
     else:
         axes, zeros = [axes.pop(lane_axis), *fused_axes(axes)], y.padding[lane_axis]
-    loops, edges, kinds = _tiling(axes, _block_shape(axes, zeros, BLOCK_BYTES // y.dtype.itemsize), zeros)
+    elements = BLOCK_BYTES // y.dtype.itemsize * (4 if len(sources) > 2 else 1)  # many layouts cannot all run far in less
+    loops, edges, kinds = _tiling(axes, _block_shape(axes, zeros, elements), zeros)
 
     planned: dict[tuple[Source, _Kind], list[Step]] = {}  # a long sum repeats its sources
     steps: list[list[tuple[int, Step]]] = []
@@ -101,7 +103,7 @@ def _tiling(axes: Sequence[Axes], block: Sequence[int], zeros: int) -> tuple[lis
 
 def _steps(axes: Sequence[Axes], kind: _Kind, manner: Manner) -> tuple[list[Step], bool]:
     """The steps that move one block from one source, and whether they write its zeros too."""
-    choices = [list(islice(boxes_along(each, 0, n), _MOST_BOXES + 1)) for each, n in zip(axes, kind.shape, strict=True)]
+    choices = list(map(_first_boxes, axes, kind.shape))
     if prod(map(len, choices)) > _MOST_BOXES:
         return [tabulated_step(axes, kind.shape, manner)], not kind.zeros
     steps, zeroed = [], True
@@ -112,3 +114,8 @@ def _steps(axes: Sequence[Axes], kind: _Kind, manner: Manner) -> tuple[list[Step
             zeroed &= step is not None
         steps.append(step or step_for(box, manner))
     return steps, zeroed
+
+
+@lru_cache(256)  # the kinds of block share most of their axes
+def _first_boxes(axes: Axes, extent: int) -> list[Box]:
+    return list(islice(boxes_along(axes, 0, extent), _MOST_BOXES + 1))

@@ -3,9 +3,11 @@
 The 16-bit floats travel as uint16 and are converted by integer arithmetic, which every processor has.
 """
 
+import sys
+
 import numpy as np
 
-from layoutkit.kernels.simd import Tile, at_least, at_most, convert, reinterpret, rint, where
+from layoutkit.kernels.simd import Tile, at_least, at_most, convert, reinterpret, rint, shuffle, where
 
 _INFINITY = 0x7F800000  # the bits of a float32
 _REBIAS = 127 - 15 << 23  # the difference between the exponents of float32 and float16
@@ -27,12 +29,12 @@ def widen(tile: Tile, dtype: str, work: str) -> Tile:
 
 
 def narrow(tile: Tile, dtype: str) -> Tile:
-    """Floats as stored values of this dtype."""
+    """Results of arithmetic as stored values of this dtype. Any NaN is then quiet, so it survives losing low bits."""
     if dtype in ("float32", "float64"):
         return convert(tile, dtype)
     if dtype in ("float16", "bfloat16"):
         single = tile if tile.bits == 32 else _round_to_odd(tile)
-        return convert(_to_float16(single) if dtype == "float16" else _to_bfloat16(single), "uint16")
+        return convert(_to_float16(single), "uint16") if dtype == "float16" else _to_bfloat16(single)
     return convert(_to_integer(tile, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 
@@ -57,23 +59,24 @@ def _round_to_odd(double: Tile) -> Tile:
     return reinterpret(where(back == double, bits, truncated | 1), "float32")
 
 
-def _drop_bits(bits: Tile, count: int) -> Tile:
-    """A shift to the right that rounds half to even."""
-    return bits + (bits >> count & 1) + (2 ** (count - 1) - 1) >> count
+def _rounded_at(bits: Tile, place: int) -> Tile:
+    """Bits whose part from this place up is rounded half to even."""
+    return bits + (bits >> place & 1) + (2 ** (place - 1) - 1)
 
 
 def _to_bfloat16(single: Tile) -> Tile:
     bits = reinterpret(single, "uint32")
-    return where(single == single, _drop_bits(bits, 16), bits >> 16 | 0x0040)  # a NaN must not become infinity
+    halves = reinterpret(where(single == single, _rounded_at(bits, 16), bits), "uint16")
+    return shuffle(halves, halves, range(sys.byteorder == "little", halves.lanes, 2))
 
 
 def _to_float16(single: Tile) -> Tile:
     size = abs(single)
     bits = reinterpret(size, "int32")
-    normal = at_most(_drop_bits(bits - _REBIAS, 13), _HALF_INFINITY)
+    normal = at_most(_rounded_at(bits - _REBIAS, 13) >> 13, _HALF_INFINITY)
     subnormal = reinterpret(size + 0.5, "int32") & 0x7FF  # the last bit of 0.5 is worth the least float16
     number = where(size < 2.0**-14, subnormal, normal)
-    return where(size == size, number, bits >> 13 & 0x7FFF | 0x0200) | reinterpret(single, "int32") >> 16 & 0x8000
+    return where(size == size, number, bits >> 13 & 0x7FFF) | reinterpret(single, "int32") >> 16 & 0x8000
 
 
 def _from_float16(bits: Tile) -> Tile:

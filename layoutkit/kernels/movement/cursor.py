@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Self
 
+from layoutkit.kernels import host
 from layoutkit.kernels.movement.conversion import add_stored, narrow, widen
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
@@ -77,8 +78,10 @@ class Cursor(NamedTuple):
         x, next_x = (pointer_to(p, address(p) + self.slots[term] - self.slots[0]) for p in (self.x, self.next_x))
         return self._replace(x=x, next_x=next_x, scales=self.scales + term)
 
-    def fetch(self, index: Any) -> None:
-        prefetch(self.next_x + index, _FETCH_LEVEL)
+    def fetch(self, index: Any, lanes: int = 1) -> None:
+        """Start fetching these elements of x's next block."""
+        for lane in range(0, lanes, 8 * host.LINE_BYTES // self.x.dtype.bitwidth):
+            prefetch(self.next_x + index + lane, _FETCH_LEVEL)
 
     def can_stream(self, index: Any, lanes: int) -> Any:
         size = lanes * self.y.dtype.bitwidth // 8

@@ -84,7 +84,7 @@ def _move_vector(
     at: Cursor, index: Any, lanes: int, length: Any, width: Any, streams: Any, fetches: Any, summing: bool = False
 ) -> None:
     def read(term: Cursor) -> Tile:
-        either(fetches, lambda: term.fetch(index), lambda: None)
+        either(fetches, lambda: term.fetch(index, lanes), lambda: None)
         return term.scaled(index, load(term.x + index, lanes, length), length)
 
     values = read(at)
@@ -148,7 +148,7 @@ def interleaves(corner: Cursor, lanes: int, length: int) -> None:
         tile = interleave(stack(*[load(source.x, lanes, count) for source in sources]))
         with when(g.fetches):
             for source in sources:
-                source.fetch(0)
+                source.fetch(0, lanes)
         for row, values in enumerate(tile):
             left = None if count is None else count * length - row * lanes
             target.write(row * lanes, target.scaled(0, values), left, left, count is None and streams)
@@ -166,7 +166,7 @@ def deinterleaves(corner: Cursor, lanes: int, lines: int) -> None:
         tile = deinterleave(stack(*[load(source.x, lanes, left) for source, left in zip(sources, lefts, strict=True)]))
         with when(g.fetches):
             for source in sources:
-                source.fetch(0)
+                source.fetch(0, lanes)
         for line, values in enumerate(tile):
             target = corner.moved_by(g.lines[line])
             target.write(first, target.scaled(first, values, count), count, count, count is None and streams)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from layoutkit.placement import Axis
 
-Axes = Sequence[Axis]  # one logical axis, as each operand has it
+Axes = tuple[Axis, ...]  # one logical axis, as each operand has it
 
 
 class Loop(NamedTuple):
@@ -29,7 +29,7 @@ class Box(NamedTuple):
 def boxes_along(axes: Axes, first: int, last: int) -> Iterator[Box]:
     """Boxes that hold each of these indices of one axis once. Blocks that do not divide each other give many."""
     while first < last:
-        blocks = [_largest_block_left(axis, first, last - 1) for axis in axes]
+        blocks = [_largest_block_left(axis, first, last - 1) if axis.blocks else 1 for axis in axes]
         period = lcm(*[block // gcd(block, axis.step) for axis, block in zip(axes, blocks, strict=True)])
         repeats = (last - first) // period
         if period == 1:
@@ -69,7 +69,7 @@ def fused_axes(axes: Sequence[Axes]) -> list[Axes]:
     """The fewest axes that hold the same elements: height and width become one where every operand allows it."""
     blocked = [each for each in axes if any(axis.blocks for axis in each)]
     plain = [Loop(each[0].extent, tuple([axis.stride for axis in each])) for each in axes if each not in blocked]
-    return blocked + [[Axis(extent, stride) for stride in strides] for extent, strides in fused(plain)]
+    return blocked + [tuple([Axis(extent, stride) for stride in strides]) for extent, strides in fused(plain)]
 
 
 def period_of(axes: Axes) -> int:
@@ -80,7 +80,7 @@ def period_of(axes: Axes) -> int:
 
 def strides_of(axes: Axes, indices: int, first: int = 0) -> tuple[int, ...]:
     """How far this many indices take each operand."""
-    return tuple([axis.offset(first + indices) - axis.offset(first) for axis in axes])
+    return tuple([a.offset(first + indices) - a.offset(first) if a.blocks else indices * a.stride for a in axes])
 
 
 def _largest_block_left(axis: Axis, first: int, final: int) -> int:

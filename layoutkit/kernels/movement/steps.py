@@ -21,7 +21,7 @@ Offsets = NDArray[np.int64]  # a row of Offset for each position
 _MOST_LANES = 16  # a cache line of float32
 _MOST_INTERLEAVED = 4
 _ENOUGH_LINES = 64  # to hide the cost of starting a panel
-_STORES_AHEAD = 8
+_STORES_AHEAD, _STORES_AHEAD_OF_MEMORY = 8, 64
 _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
@@ -88,7 +88,8 @@ def _run_mover(width: int, manner: Manner) -> tuple[Any, ...]:
     if manner.terms > 1:
         return kernels.long_runs, _lanes(transfer, _MOST_LANES), True
     if width > lanes:
-        return kernels.long_runs, lanes if transfer.work else host.LINE_BYTES // _itemsize(transfer.target), False
+        line = host.LINE_BYTES // _itemsize(transfer.target)
+        return kernels.long_runs, min(line, 2 * lanes) if transfer.work else line, False
     return kernels.short_runs, 1 if width == 1 else lanes
 
 
@@ -134,7 +135,7 @@ def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> St
         add=manner.add,
         streams=manner.streams and _fills_cache_lines(cut, cut.run.extent + zeros, manner.transfer),
         fetches=manner.fetches,
-        ahead=_ahead(cut, cut.run.extent + zeros, manner.transfer),
+        ahead=_ahead(cut, cut.run.extent + zeros, manner),
     )
     packed = Packed(geometry)
     return Step(_address(manner.transfer, cut.move, packed.kind), packed, offsets)
@@ -147,14 +148,15 @@ def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry
     return compiled(kernels.kernel_for(transfer, *move), geometry, y, x, scales, x, WORDS)
 
 
-def _ahead(cut: _Cut, width: int, transfer: Transfer) -> int:
-    """A guess at where y is written a few stores later: further along the line, or in a later line."""
-    line = host.LINE_BYTES // _itemsize(transfer.target)
-    if cut.move[0] is kernels.transposes and width > 2 * line:
+def _ahead(cut: _Cut, width: int, manner: Manner) -> int:
+    """A guess at where y is written some stores later: further along the line, or in a later line."""
+    line = host.LINE_BYTES // _itemsize(manner.transfer.target)
+    stores = _STORES_AHEAD_OF_MEMORY if manner.fetches else _STORES_AHEAD
+    if cut.move[0] is kernels.transposes and width > 2 * line:  # it writes many lines by turns
         return line
-    if cut.move[0] is kernels.short_runs or cut.move[0] is kernels.transposes:
-        return _STORES_AHEAD * int(cut.lines[1 % len(cut.lines), 0])
-    return _STORES_AHEAD * line
+    if cut.move[0] in (kernels.short_runs, kernels.transposes):
+        return stores * int(cut.lines[1 % len(cut.lines), 0])
+    return stores * line
 
 
 def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
