@@ -13,6 +13,7 @@ from layoutkit.kernels.simd import (
     at_most,
     either,
     first_case,
+    join,
     load,
     loop,
     stack,
@@ -22,6 +23,7 @@ from layoutkit.kernels.simd import (
 )
 from layoutkit.kernels.simd.transposes import deinterleave, interleave, transpose
 
+_GROUP = 4
 _ALIGNED_VECTORS = 8  # a shorter line does not repay a part of a vector at each end
 
 
@@ -44,17 +46,36 @@ def short_runs(corner: Cursor, lanes: int) -> None:
     """Each line is side by side in x too, and fits in one vector. With one lane, this serves any strides at all."""
     g = corner.g
 
-    def move_lines(length: Any, width: Any, streams: Any, fetches: Any) -> None:
-        def move_line(line: Tile) -> None:
-            _move_vector(corner.moved_by(g.lines[line]), 0, lanes, length, width, streams, fetches)
+    def move_lines(length: Any, width: Any, streams: Any = False, fetches: Any = False, group: int = _GROUP) -> None:
+        def move_group(first: Tile) -> None:
+            for line in range(group):
+                _move_vector(corner.moved_by(g.lines[first + line]), 0, lanes, length, width, streams, fetches)
 
-        loop(0, g.line_count, 1, move_line)
+        loop(0 if group > 1 else grouped, grouped if group > 1 else g.line_count, group, move_group)
 
-    streams = corner.can_stream(0, lanes)
+    # In the cache, instructions set the pace, so most lines go in groups and test no flag.
+    grouped = where(g.streams | g.fetches == 0, g.line_count & -_GROUP, 0)
     first_case(
-        ((g.length == lanes) & (g.streams | g.fetches == 0), lambda: move_lines(None, None, False, False)),
-        (True, lambda: move_lines(g.length, g.width, streams, g.fetches)),
+        (g.length == lanes, lambda: move_lines(None, None)),
+        (g.width == lanes, lambda: move_lines(g.length, None)),
+        (True, lambda: move_lines(g.length, g.width)),
     )
+    move_lines(g.length, g.width, corner.can_stream(0, lanes), g.fetches, group=1)
+
+
+def paired_runs(corner: Cursor, lanes: int) -> None:
+    """Each line is one vector, whose two halves lie apart in x, as blocks of 8 channels do."""
+    g, streams = corner.g, corner.can_stream(0, lanes)
+    second = g.elements[1].x
+
+    def move_line(line: Tile) -> None:
+        at = corner.moved_by(g.lines[line])
+        with when(g.fetches):
+            at.fetch(0)
+            at.fetch(second)
+        at.write(0, at.scaled(0, join(load(at.x, lanes // 2), load(at.x + second, lanes // 2))), streams=streams)
+
+    loop(0, g.line_count, 1, move_line)
 
 
 def long_runs(corner: Cursor, lanes: int, summing: bool) -> None:
@@ -115,9 +136,9 @@ def transposes(corner: Cursor, lanes: int, lines: int) -> None:
         def read_part() -> Tile:
             return transpose(stack(*[load(at.x + x, lines, lines_left) for x in sources]))
 
-        def write_whole(streams: bool) -> None:
+        def write_whole(length: Tile | None, streams: Any) -> None:
             for target, values in zip(targets, tile, strict=True):
-                target.write(0, target.scaled(first, values), streams=streams)
+                target.write(0, target.scaled(first, values, length), length, None, streams)
 
         def write_part() -> None:
             for row, (target, values) in enumerate(zip(targets, tile, strict=True)):
@@ -125,10 +146,11 @@ def transposes(corner: Cursor, lanes: int, lines: int) -> None:
                     target.write(0, target.scaled(first, values, length), length, width, streams)
 
         tile = either(lines_left >= lines, read_whole, read_part)
-        either(
-            (lines_left >= lines) & (length >= lanes),
-            lambda: either(streams, lambda: write_whole(True), lambda: write_whole(False)),
-            write_part,
+        first_case(
+            ((lines_left < lines) | (width < lanes), write_part),
+            (length < lanes, lambda: write_whole(length, streams)),
+            (streams, lambda: write_whole(None, True)),
+            (True, lambda: write_whole(None, False)),
         )
         goes_on = lines_left > lines
         return stack(where(goes_on, line + lines, 0), where(goes_on, first, first + lanes))
@@ -138,45 +160,48 @@ def transposes(corner: Cursor, lanes: int, lines: int) -> None:
     loop(0, tiles, 1, move_tile, stack(tiles, tiles) * 0)
 
 
-def interleaves(corner: Cursor, lanes: int, length: int) -> None:
-    """Like `transposes`, for very short lines that follow each other in y, such as the pixels of an RGB image."""
+def interleaves(corner: Cursor, lanes: int, width: int) -> None:
+    """Like `transposes`, for lines of at most a vector that follow each other in y, such as RGB pixels."""
     g, streams = corner.g, corner.can_stream(0, lanes)
+    sources = [corner.moved(0, g.elements[element].x) for element in range(width)]
 
     def move_lines(line: Tile, count: Any) -> None:
-        sources = [corner.moved(0, line + g.elements[element].x) for element in range(length)]
-        target = corner.moved(line * length, 0)
-        tile = interleave(stack(*[load(source.x, lanes, count) for source in sources]))
+        rows = [load(source.x + line, lanes, count) for source in sources]
+        tile = interleave(stack(*[where(g.length > element, row, 0) for element, row in enumerate(rows)]))
         with when(g.fetches):
             for source in sources:
-                source.fetch(0, lanes)
+                source.fetch(line, lanes)
+        target = corner.moved(line * width, 0)
         for row, values in enumerate(tile):
-            left = None if count is None else count * length - row * lanes
+            left = None if count is None else count * width - row * lanes
             target.write(row * lanes, target.scaled(0, values), left, left, count is None and streams)
 
     _by_vectors(g.line_count, lanes, move_lines)
 
 
-def deinterleaves(corner: Cursor, lanes: int, lines: int) -> None:
-    """The reverse of `interleaves`: very few lines, whose elements take turns in x."""
+def deinterleaves(corner: Cursor, lanes: int, pitch: int) -> None:
+    """The reverse of `interleaves`: a few lines whose elements take turns in x, where each turn is `pitch` long."""
     g, streams = corner.g, corner.can_stream(0, lanes)
+    gap = pitch - g.line_count  # the one after the last turn is not x's to read
 
     def move_elements(first: Tile, count: Any) -> None:
-        sources = [corner.moved(0, first * lines + row * lanes) for row in range(lines)]
-        lefts = [None if count is None else count * lines - row * lanes for row in range(lines)]
+        sources = [corner.moved(0, first * pitch + row * lanes) for row in range(pitch)]
+        lefts = [None if count is None else count * pitch - gap - row * lanes for row in range(pitch)]
         tile = deinterleave(stack(*[load(source.x, lanes, left) for source, left in zip(sources, lefts, strict=True)]))
         with when(g.fetches):
             for source in sources:
                 source.fetch(0, lanes)
         for line, values in enumerate(tile):
-            target = corner.moved_by(g.lines[line])
-            target.write(first, target.scaled(first, values, count), count, count, count is None and streams)
+            with when(g.line_count > line):
+                target = corner.moved_by(g.lines[line])
+                target.write(first, target.scaled(first, values, count), count, count, count is None and streams)
 
-    _by_vectors(g.length, lanes, move_elements)
+    _by_vectors(g.length, lanes, move_elements, spare=gap > 0)
 
 
-def _by_vectors(total: Tile, lanes: int, move: Callable[[Tile, Any], None]) -> None:
-    """Call `move(first, count)` on each vector of a range. The count of a whole one is None."""
-    whole = total & -lanes
+def _by_vectors(total: Tile, lanes: int, move: Callable[[Tile, Any], None], spare: Any = 0) -> None:
+    """Call `move(first, count)` on each vector of a range. The count is None if it is whole, with `spare` after it."""
+    whole = total - spare & -lanes
     loop(0, whole, lanes, lambda first: move(first, None))
     with when(total > whole):
         move(whole, total - whole)

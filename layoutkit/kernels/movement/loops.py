@@ -47,7 +47,8 @@ def boxes_along(axes: Axes, first: int, last: int) -> Iterator[Box]:
 
 def combined(boxes: Iterable[Box], operands: int) -> Box:
     """The product of one box from each axis, with its loops fused."""
-    offsets, loops = (0,) * operands, []
+    offsets = (0,) * operands
+    loops: list[Loop] = []
     for box in boxes:
         offsets = tuple(map(add, offsets, box.offsets))
         loops += box.loops

@@ -19,9 +19,9 @@ from layoutkit.kernels.records import WORDS, Packed, pointer_type, table
 Offsets = NDArray[np.int64]  # a row of Offset for each position
 
 _MOST_LANES = 16  # a cache line of float32
-_MOST_INTERLEAVED = 4
 _ENOUGH_LINES = 64  # to hide the cost of starting a panel
-_STORES_AHEAD, _STORES_AHEAD_OF_MEMORY = 8, 64
+_STORES_AHEAD = 8  # hides the wait for the second cache
+_BYTES_AHEAD = 4096  # and this, the wait for memory
 _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
@@ -79,6 +79,13 @@ def tabulated_step(axes: Sequence[Axes], extents: Sequence[int], manner: Manner)
 
 
 def _runs(run: Loop, loops: Sequence[Loop], manner: Manner, zeros: int) -> _Cut:
+    vector = _lanes(manner.transfer, _MOST_LANES)
+    halves = 2 * run.extent == vector and not zeros and manner.terms == 1 and not manner.transfer.per_channel
+    if halves and loops and loops[0].strides[0] == run.extent and loops[0].extent % 2 == 0:
+        (extent, strides), *others = loops
+        pairs = Loop(extent // 2, tuple([2 * stride for stride in strides]))
+        lines, panels = _halves(list(map(_offsets, [pairs, *others])))
+        return _Cut((kernels.paired_runs, vector), Loop(vector, run.strides), lines, panels, _offsets(Loop(2, strides)))
     return _Cut(_run_mover(run.extent + zeros, manner), run, *_halves(list(map(_offsets, loops))))
 
 
@@ -108,17 +115,25 @@ def _transposed(run: Loop, loops: list[Loop], transfer: Transfer, zeros: int) ->
         else:
             break
 
-    vector, lanes = _lanes(transfer, _MOST_LANES), _lanes(transfer, length + zeros)
-    move: tuple[Any, ...] = kernels.transposes, lanes, vector // 2
-    if not zeros and not transfer.per_channel:
-        if length <= _MOST_INTERLEAVED and [loop.strides[0] for loop in across] == [length]:
-            move = kernels.interleaves, vector, length
-        elif line_count <= _MOST_INTERLEAVED and [loop.strides[1] for loop in along] == [line_count]:
-            move = kernels.deinterleaves, vector, line_count
+    move = _transposer(along, across, length + zeros, line_count, transfer, zeros)
     lines, panels, elements = (_product(list(map(_offsets, group))) for group in (across, loops, along))
     # A tile looks up all of its rows and lanes, so both tables go on with their last entry.
-    elements = elements.take(np.arange(length + zeros + lanes), axis=0, mode="clip")
+    elements = elements.take(np.arange(length + zeros + _MOST_LANES), axis=0, mode="clip")
     return _Cut(move, Loop(length, run.strides), lines, panels, elements)
+
+
+def _transposer(
+    along: list[Loop], across: list[Loop], width: int, line_count: int, transfer: Transfer, zeros: int
+) -> tuple[Any, ...]:
+    vector = _lanes(transfer, _MOST_LANES)
+    # AVX-512 takes any lanes of two registers in one step, so there whole blocks of channels are worth it too.
+    few = (2, 3, 4, vector // 2, vector) if host.AVX512 else (2, 3, 4)
+    if not transfer.per_channel and not (zeros and transfer.work):
+        if width in few and [loop.strides[0] for loop in across] == [width]:
+            return kernels.interleaves, vector, width
+        if len(along) == 1 and line_count <= (pitch := along[0].strides[1]) and pitch in few and not zeros:
+            return kernels.deinterleaves, vector, pitch
+    return kernels.transposes, _lanes(transfer, width), vector // 2
 
 
 def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> Step:
@@ -150,13 +165,13 @@ def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry
 
 def _ahead(cut: _Cut, width: int, manner: Manner) -> int:
     """A guess at where y is written some stores later: further along the line, or in a later line."""
-    line = host.LINE_BYTES // _itemsize(manner.transfer.target)
-    stores = _STORES_AHEAD_OF_MEMORY if manner.fetches else _STORES_AHEAD
+    itemsize = _itemsize(manner.transfer.target)
+    stride = line = host.LINE_BYTES // itemsize
     if cut.move[0] is kernels.transposes and width > 2 * line:  # it writes many lines by turns
         return line
-    if cut.move[0] in (kernels.short_runs, kernels.transposes):
-        return stores * int(cut.lines[1 % len(cut.lines), 0])
-    return stores * line
+    if cut.move[0] in (kernels.short_runs, kernels.paired_runs, kernels.transposes) and len(cut.lines) > 1:
+        stride = int(cut.lines[1, 0] - cut.lines[0, 0])
+    return stride * max(_STORES_AHEAD, _BYTES_AHEAD // itemsize // abs(stride) if manner.fetches else 0)
 
 
 def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
@@ -169,12 +184,9 @@ def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
         return True
     if width % line == 0:
         return not (starts % line).any()
-    pairs = starts[: len(starts) & -2].reshape(-1, 2)
-    return (
-        2 * width == 2 * lanes == line
-        and len(starts) % 2 == 0
-        and bool((pairs == pairs[:, :1] // line * line + (0, width)).all())
-    )
+    if not 2 * width == 2 * lanes == line or len(starts) % 2:
+        return False
+    return not (starts[::2] % line).any() and np.array_equal(starts[1::2], starts[::2] + width)
 
 
 def _lanes(transfer: Transfer, width: int) -> int:

@@ -17,7 +17,7 @@ def transpose(tile: Tile) -> Tile:
         squares = [tile[first : first + side] for first in range(0, tile.rows, side)]
         tile = stack(*map(join, squares[::2], squares[1::2]))
     group = min(side, _GROUP_BITS // tile.bits)
-    rows = [row for first in range(0, side, group) for row in _turn_groups(list(tile[first : first + group]))]
+    rows = [row for first in range(0, side, group) for row in _riffle(list(tile[first : first + group]), group)]
     while group < side:
         for first in range(side):
             if not first & group:
@@ -26,13 +26,13 @@ def transpose(tile: Tile) -> Tile:
     return stack(*rows)
 
 
-def _turn_groups(rows: list[Tile]) -> list[Tile]:
-    """Transpose each square of these rows. A perfect shuffle, done once for each bit of an index, does that."""
-    side, lanes = len(rows), rows[0].lanes
-    low = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
-    high = [pick + side // 2 for pick in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+def _riffle(rows: list[Tile], group: int) -> list[Tile]:
+    """Interleave a power of two of rows, each group of lanes by itself: one perfect shuffle for each factor of two."""
+    lanes, half = rows[0].lanes, len(rows) // 2
+    low = [lane - lane % group + lane % group // 2 + lane % 2 * lanes for lane in range(lanes)]
+    high = [pick + group // 2 for pick in low]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [shuffle(upper, lower, picks) for upper, lower in pairs for picks in (low, high)]
     return rows
 
@@ -47,6 +47,8 @@ def _trade(upper: Tile, lower: Tile, group: int) -> tuple[Tile, Tile]:
 def interleave(tile: Tile) -> Tile:
     """A tile of the same size that reads, row after row, as this one does column after column."""
     rows, lanes = tile.rows, tile.lanes
+    if rows.bit_count() == 1:
+        return stack(*_riffle(list(tile), lanes))
     return _permute(tile, [index % rows * lanes + index // rows for index in range(rows * lanes)])
 
 
@@ -54,6 +56,10 @@ def interleave(tile: Tile) -> Tile:
 def deinterleave(tile: Tile) -> Tile:
     """The reverse of `interleave`."""
     rows, lanes = tile.rows, tile.lanes
+    if rows.bit_count() == 1:
+        for _ in range(rows.bit_length() - 1):
+            tile = stack(*[shuffle(tile[::2], tile[1::2], range(first, 2 * lanes, 2)) for first in (0, 1)])
+        return tile
     return _permute(tile, [index % lanes * rows + index // lanes for index in range(rows * lanes)])
 
 

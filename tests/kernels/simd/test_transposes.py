@@ -36,7 +36,7 @@ def test_transpose(rows, lanes, dtype):
     np.testing.assert_array_equal(applied(transpose, x), x.T.ravel())
 
 
-@pytest.mark.parametrize("rows", [2, 3, 4])
+@pytest.mark.parametrize("rows", [2, 3, 4, 8])
 def test_interleave_and_its_reverse(rows):
     x = np.arange(rows * 16, dtype="float32").reshape(rows, 16)
     np.testing.assert_array_equal(applied(interleave, x), x.T.ravel())
