@@ -1,6 +1,5 @@
 """What comparisons know of each operation: where its rounding comes from, and where oneDNN defines it differently."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from layoutkit import problems
-from layoutkit.comparison.tolerance import rounding, sizes
+from layoutkit.comparison.tolerance import growth, rounding, sizes
 from layoutkit.comparison.values import Array, is_float, widened
 from layoutkit.problems import Problem
 
@@ -18,6 +17,8 @@ Solve = Callable[[Problem, Sequence[Array | None]], Sequence[Any]]  # computes a
 WINOGRAD_ERROR = 1e-5  # of the largest output
 _COPIES = problems.Concat, problems.ConcatBackward, problems.MaxPool
 _PIECEWISE_LINEAR = "relu", "relu6", "leaky_relu"
+# A smooth function's tail may be a difference of numbers as large as x, up to this size. Past 90, exp(-x) is zero.
+_TAILS = {"sigmoid": 2, "tanh": 2, "softplus": 90, "gelu": 90, "silu": 90}
 
 
 def altered(problem: P, **changes: Any) -> P:
@@ -67,16 +68,16 @@ def _ties(reorder: problems.Reorder, x: Array) -> Array:
 def _magnitudes(problem: Problem, inputs: Sequence[Any], solve: Solve) -> Sequence[Any]:
     """For each result, the size of the numbers that may have cancelled in each element."""
     match problem:
-        case problems.Reorder() | problems.Lrn() | problems.Concat() | problems.ConcatBackward() | problems.MaxPool():
+        case problems.Reorder() | problems.Concat() | problems.ConcatBackward() | problems.MaxPool():
             return [0.0] * len(problem.results)
-        case problems.Activation(kind=kind):  # a smooth function's tails are differences of numbers near 1
-            return [0.0 if kind in _PIECEWISE_LINEAR else np.minimum(sizes(inputs[0]), 2)]
+        case problems.Activation(kind=kind):
+            return [np.minimum(sizes(inputs[0]), _TAILS.get(kind, 0))]
         case problems.ActivationBackward(forward=forward):
             return [0.0 if forward.kind in _PIECEWISE_LINEAR else 2 * sizes(inputs[0])]
-        case problems.LrnBackward(forward=lrn):
-            dy, x = map(sizes, inputs)
-            base = lrn.k + lrn.alpha * np.mean(np.square(x), 1, keepdims=True)
-            return [dy.max(1, keepdims=True) * base**-lrn.beta]
+        case problems.Lrn():
+            return [_local_response(problem, inputs[0], inputs[0])]
+        case problems.LrnBackward(forward=lrn):  # each gradient takes a share of its neighbours'
+            return [_local_response(lrn, *inputs).max(1, keepdims=True, initial=0)]
         case problems.Normalization():
             return _normalization(problem, dict(zip(problem.input_names, inputs, strict=True)))
         case problems.MaxPoolBackward():
@@ -85,6 +86,17 @@ def _magnitudes(problem: Problem, inputs: Sequence[Any], solve: Solve) -> Sequen
     scales = tuple(map(abs, getattr(problem, "scales", ())))
     positive = altered(problem, scales=scales, activation=None, algorithm="direct")
     return solve(positive, [None if x is None else sizes(x) for x in inputs])
+
+
+def _local_response(lrn: problems.Lrn, factor: Array, x: Array) -> Array:
+    """A kernel may slide its window by adding and subtracting, so every channel's square is in each divisor's error."""
+    totals = (
+        np.cumulative_sum(np.square(sizes(x), dtype=np.float64), axis=1, include_initial=True) * lrn.alpha / lrn.size
+    )
+    channels = np.arange(x.shape[1])
+    first, last = (np.clip(channels + step, 0, x.shape[1]) for step in (-lrn.before, lrn.after + 1))
+    base = lrn.k + totals[:, last] - totals[:, first]
+    return np.asarray(sizes(factor) * base**-lrn.beta * (1 + abs(lrn.beta) * totals[:, -1:] / base))
 
 
 def _normalization(problem: problems.Normalization, given: dict[str, Any]) -> list[Any]:
@@ -103,13 +115,14 @@ def _normalization(problem: problems.Normalization, given: dict[str, Any]) -> li
     spread = np.sqrt(var + problem.eps)
     reach = (abs(x) + level) / spread  # what cancels in the normalized x
     # Statistics are long sums, and their error reaches every element.
-    noise = math.sqrt(problem.count) + reach * (1 + abs(x - centre) / spread) if training else reach
+    drift = growth(problem.count) if training else 0
+    noise = (drift + reach) * (1 + abs(x - centre) / spread) if training else reach
     if "dy" not in given:
-        of_var = level * (np.sqrt(var) + level * np.finfo(problem.dtype).eps)
+        of_var = drift * var + level * (np.sqrt(var) + level * np.finfo(problem.dtype).eps)
         return [gamma * noise + beta, *((level.ravel(), of_var.ravel()) if training else ())]
     dy = abs(given["dy"])
     dx = gamma / spread * (dy + mean(dy) * noise) if training else 0.0
-    return [dx, (dy * reach).sum(others), dy.sum(others)]
+    return [dx, (dy * reach).sum(others) + drift * abs(given["dy"].sum(others)), dy.sum(others)]
 
 
 def known_difference(problem: Problem, inputs: Sequence[Array | None]) -> str | None:

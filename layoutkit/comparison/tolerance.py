@@ -1,10 +1,9 @@
 """How far rounding alone can move a value.
 
-    allowed = 4 eps ((1 + sqrt(terms)) |expected| + magnitude)
+    allowed = 4 eps ((1 + growth) |expected| + magnitude)
 
-The roundings in a sum of `terms` numbers add up like a random walk. `magnitude` is the size of what may have cancelled:
-a result near zero keeps the error of the large numbers that it came from. Nothing in the formula is absolute, so it
-holds for data of any scale.
+`growth` is how the roundings of a long sum add up. `magnitude` is the size of what may have cancelled: a result near
+zero keeps the error of the large numbers that it came from. Nothing is absolute, so this holds for data of any scale.
 """
 
 import math
@@ -48,6 +47,11 @@ def sizes(values: Array) -> Array:
     return np.where(np.isfinite(absolute), absolute, 0)
 
 
+def growth(terms: int, one_sided: Any = 1.0) -> Any:
+    """Roundings add up like a random walk; but in a sum of like terms of one sign, many fall the same way."""
+    return math.sqrt(terms) + one_sided * terms / 32
+
+
 def rounding(expected: Array, dtypes: Iterable[np.dtype[Any]], terms: int, magnitude: Array | float) -> Array:
     """The formula, for the coarsest of the dtypes. Integers are exact, and half precision computes in float32."""
     formats = [ml_dtypes.finfo(dtype) for dtype in dtypes if is_float(dtype)]  # type: ignore[no-untyped-call]
@@ -55,9 +59,11 @@ def rounding(expected: Array, dtypes: Iterable[np.dtype[Any]], terms: int, magni
         return np.zeros(())
     stored = max(float(format.eps) for format in formats)
     computed = min(stored, float(np.finfo(np.float32).eps))
-    relative = _MARGIN * computed * (1 + math.sqrt(terms)) + (stored if stored > computed else 0)
+    size, cancelled = sizes(expected), sizes(np.asarray(magnitude))
+    one_sided = np.divide(size, cancelled, out=np.ones_like(size), where=size < cancelled)
+    relative = _MARGIN * computed * (1 + growth(terms, one_sided)) + (stored if stored > computed else 0)
     underflow = max(float(format.smallest_subnormal) for format in formats)
-    return np.asarray(relative * sizes(expected) + _MARGIN * computed * sizes(np.asarray(magnitude)) + underflow)
+    return np.asarray(relative * size + _MARGIN * computed * cancelled + underflow)
 
 
 def _typical(absolute: Array) -> Array:

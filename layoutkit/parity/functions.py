@@ -43,9 +43,12 @@ def cross_check(
     with audit.recording(), mode.changed(steps.append, backend="check", direct=True):
         ours = run()
     reports = [verdict.report for verdict in audit.verdicts]
-    for step in steps:
-        if step.backend != "check" and not step.hidden:
-            reports.append(Report("unchecked", f"{step.operation}: the function runs it on {step.backend} by name"))
+    named = [step for step in steps if step.backend != "check" and not step.hidden]
+    # A tensor's own copies, as in `.numpy()`, always run on Numba. They count only if nothing else ran.
+    named = [step for step in named if step.operation != "reorder" or not reports]
+    reports += [
+        Report("unchecked", f"{step.operation}: the function runs it on {step.backend} by name") for step in named
+    ]
     if not reports:
         return Report("unchecked", "the function ran no layoutkit operation in this thread, so nothing was compared")
     if any(function is row.function for row in OPERATIONS.values()):

@@ -13,7 +13,7 @@ X, W = normal(2, 19, 7, 6), normal(19, 19, 3, 3)
 
 
 def block(x, w):
-    return {"y": lk.max_pool(lk.conv(x, w, padding=1, activation="relu") + x, 2), "same": None}
+    return {"y": lk.max_pool(lk.conv(x, w, padding=1, activation="relu") + x, 2).numpy(), "same": None}
 
 
 def test_a_function_of_several_operations_agrees():
@@ -61,6 +61,7 @@ def test_the_callers_tensors_are_left_as_they_were(req):
         (lambda x: lk.lrn(x, backend="numba"), "runs it on numba by name"),
         (lambda x: lk.lrn(lk.lrn(x), size=(0, 1)), "operation 2 of 2, of which 1 agree"),
         (lambda x: lk.reorder(stored(x, "nChw8c")[:, 3:13]), "only Numba ran"),
+        (lambda x: lk.reorder(x, "nhwc", backend="numba"), "runs it on numba by name"),
         (np.tanh, "ran no layoutkit operation"),
     ],
 )
@@ -99,6 +100,21 @@ def test_cancellation_and_fill_values_raise_no_false_alarm():
     assert lk.cross_check(lk.conv, X + np.float32(1e4), zero_mean)
     assert lk.cross_check(lk.conv, np.where(X > 2, np.float32(1e20), X), W)
     assert lk.cross_check(lk.sum, [X * 1e6, X, X * 1e6], [0.3, 1, -0.3])
+
+
+def test_sums_of_one_sign_raise_no_false_alarm():
+    x = normal(8, 16, 56, 56).clip(0)
+    assert lk.cross_check(lk.batch_norm_training, x)
+    assert lk.cross_check(lk.batch_norm_training_backward, np.full_like(x, 0.1), x)
+    assert lk.cross_check(lk.avg_pool, np.full_like(x, 0.1), 56)
+    assert lk.cross_check(lk.lrn, x * 1000)
+
+
+@pytest.mark.parametrize("kind", ["sigmoid", "tanh", "softplus", "gelu", "silu"])
+def test_the_tails_of_an_activation_raise_no_false_alarm(kind):
+    x = np.linspace(-120, 120, 100_001, dtype="float32")[None]
+    assert lk.cross_check(lk.activation, x, kind)
+    assert lk.cross_check(lk.activation_backward, np.ones_like(x), x, kind)
 
 
 def test_auto_means_direct_convolution_and_winograd_can_be_named():
