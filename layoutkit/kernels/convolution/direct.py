@@ -1,12 +1,15 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
+from functools import partial
 from math import ceil
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import as_elements
 from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
-from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish, prefetch_result
+from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish, prefetch_result
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import (
     ROWS,
@@ -15,12 +18,22 @@ from layoutkit.kernels.convolution.product import (
     Panels,
     multiply,
     multiply_into,
-    panel_channels,
     panels_of,
 )
 from layoutkit.kernels.launch import parts_for
-from layoutkit.kernels.records import Offsets, Table
-from layoutkit.kernels.simd import Pointer, Tile, at_most, convert, load_rows, loop, pointer_to, unrolled
+from layoutkit.kernels.records import Offsets, Table, table
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    at_most,
+    convert,
+    first_case,
+    load_rows,
+    loop,
+    pointer_to,
+    unrolled,
+    when,
+)
 from layoutkit.plan import Plan
 
 # Shares of the second-level cache.
@@ -32,6 +45,13 @@ _RESULT_SHARE = 1 / 2  # a larger result will not be in cache
 AHEAD = 2
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _SHALLOW = 32  # with fewer channels than this, a loop over them alone is too short
+_NARROW_ROWS = 8  # so many sums keep the multipliers busy; with more rows, the address registers would run out
+
+
+class Panel(NamedTuple):
+    first: int  # channel of the result
+    channels: int
+    source: int  # the first channel of its group in the source
 
 
 class Direct(NamedTuple):
@@ -40,7 +60,8 @@ class Direct(NamedTuple):
     chunk: int  # how many of them one product sums over
     shallow: bool  # one inner loop runs over several taps
     panels: Panels  # of one group
-    all_panels: int  # of all groups
+    panel_table: Table  # of all groups
+    panel_count: int
     panel_size: int  # in the weights
     slices: int
     ahead_step: int  # how fast the next slice's weights are fetched
@@ -50,39 +71,54 @@ class Direct(NamedTuple):
 
 def convolve_patch(g: Direct, p: Patch) -> None:
     """The weights are in panels. With several chunks, a slice is one panel, and its sums wait in the scratch."""
-    width, ends, is_whole = g.panels.width, (p.bias, p.residual, p.y), g.chunk >= g.reads
-    steps, joined = g.source_channels, 1
+    width, steps, joined = g.panels.width, g.source_channels, 1
     if g.shallow:
         steps = pointer_to("int64", p.scratch + ROWS * width)
         joined = _join_taps(g, p, steps)
-    runs = p.tap_count // joined
-    first_panel, last_panel = g.all_panels * p.slice // g.slices, g.all_panels * (p.slice + 1) // g.slices
-    first_group = first_panel // g.panels.count
-    fetched = last_panel % g.all_panels * g.panel_size
-    for start in range(0, max(g.reads, 1), g.chunk):
-        depth = min(g.chunk, g.reads - start) * joined
-        for pixel in range(0, p.pixels, ROWS):
-            rows, results, group = min(ROWS, p.pixels - pixel), p.results + pixel, first_group
-            for index in range(first_panel, last_panel):
-                group += index == (group + 1) * g.panels.count
-                panel = index - group * g.panels.count
-                first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
-                left = p.x, p.sources + pixel, steps + group * g.reads + start, depth
-                right = p.w + index * g.panel_size + start * width, p.taps, runs
-                step = g.ahead_step * (fetched + g.ahead_step * depth * runs <= g.all_panels * g.panel_size)
-                ahead = p.w + fetched * (step > 0), step
-                fetched += step * depth * runs
-                if rows == ROWS and is_whole and channels > (VECTORS - 1) * p.x.lanes:
-                    if g.prefetches_result:
-                        prefetch_result(g.epilogue, first, results, ROWS, VECTORS, ends)
-                    finish(
-                        multiply(ROWS, VECTORS, left, right, ahead), VECTORS, g.epilogue, first, channels, results, ends
-                    )
-                else:
-                    sums = p.scratch + (0 if is_whole else pixel * width)
-                    multiply_into(g.panels, sums, start, rows, channels, left, right, ahead)
-                    if start + g.chunk >= g.reads:
-                        _finish_rows(g, sums, rows, first, channels, results, ends)
+    runs, is_whole = p.tap_count // joined, g.chunk >= g.reads
+    first_panel, last_panel = g.panel_count * p.slice // g.slices, g.panel_count * (p.slice + 1) // g.slices
+    done = _whole_tiles(g, p, first_panel, last_panel, steps, g.reads * joined, runs) if is_whole else 0
+
+    for index in range(first_panel, last_panel):  # what is left goes through memory
+        panel = g.panel_table[index]
+        for start in range(0, max(g.reads, 1), g.chunk):
+            right = p.w + index * g.panel_size + start * width, p.taps, runs
+            for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
+                rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (0 if is_whole else pixel * width)
+                left = p.x, p.sources + pixel, steps + panel.source + start, min(g.chunk, g.reads - start) * joined
+                multiply_into(g.panels, sums, start, rows, panel.channels, left, right)
+                if start + g.chunk >= g.reads:
+                    _finish_rows(g, p, sums, rows, panel, p.results + pixel)
+
+
+@unrolled
+def _whole_tiles(g: Any, p: Any, first_panel: Tile, last_panel: Tile, steps: Offsets, depth: Tile, runs: Tile) -> Tile:
+    """Do the tiles that fill the registers, straight from them to the result. Return how many pixels they cover."""
+    ends, lanes = (p.bias, p.residual, p.y), p.x.lanes
+    advance = g.ahead_step * depth * runs
+    furthest = g.panel_count * g.panel_size - advance
+
+    def sweep(vectors: int) -> Tile:
+        rows = ROWS if vectors > 1 else _NARROW_ROWS
+        done = p.pixels - p.pixels % rows
+
+        def one_tile(pixel: Tile, index: Tile, fetched: Tile) -> Tile:
+            panel, results = g.panel_table[index], p.results + pixel
+            with when(panel.channels > (vectors - 1) * lanes):
+                with when(g.prefetches_result):
+                    prefetch_result(g.epilogue, panel.first, results, rows, vectors, ends)
+                left, right = (p.x, p.sources + pixel, steps + panel.source, depth), (p.w + index * g.panel_size, p.taps, runs)
+                sums = multiply(rows, vectors, left, right, (p.w + at_most(fetched, furthest), g.ahead_step))
+                finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
+            return fetched + advance
+
+        def all_panels(pixel: Tile, fetched: Tile) -> Tile:
+            return loop(first_panel, last_panel, 1, partial(one_tile, pixel), fetched)
+
+        loop(0, done, rows, all_panels, last_panel % g.panel_count * g.panel_size)
+        return done
+
+    return first_case(*[(g.panels.width == vectors * lanes, partial(sweep, vectors)) for vectors in range(VECTORS, 0, -1)])
 
 
 @unrolled
@@ -109,15 +145,15 @@ def _join_taps(g: Any, p: Any, steps: Offsets) -> Tile:
 
 
 @unrolled
-def _finish_rows(g: Any, sums: Pointer, rows: Tile, first: Tile, channels: Tile, results: Offsets, ends: Ends) -> None:
+def _finish_rows(g: Any, p: Any, sums: Pointer, rows: Tile, panel: Any, results: Offsets) -> None:
     """A short tile repeats its last row, which is then written more than once with the same values."""
     picks = [at_most(rows - 1, row) for row in range(ROWS)]
     sources, pixels = [row * g.panels.width for row in picks], [results[row] for row in picks]
 
     def one_register(c: Tile) -> None:
-        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, first + c, channels - c, pixels, ends)
+        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, panel.first + c, panel.channels - c, pixels, (p.bias, p.residual, p.y))
 
-    loop(0, channels, sums.lanes, one_register)
+    loop(0, panel.channels, sums.lanes, one_register)
 
 
 def direct_cycles(task: Correlation) -> float:
@@ -150,7 +186,8 @@ def plan_direct(task: Correlation) -> Plan:
         chunk=max(-(-reads // chunks), 1),
         shallow=shallow,
         panels=panels,
-        all_panels=all_panels,
+        panel_table=_panel_table(task, panels),
+        panel_count=all_panels,
         panel_size=panel_size,
         slices=slices,
         ahead_step=ahead_step * (slices > 1),
@@ -162,3 +199,10 @@ def plan_direct(task: Correlation) -> Plan:
     work = Work(convolve_patch, geometry, reads * panels.width, slices, box_pixels, cycles, *scratch)
     run = plan_walk(conv, task.transposed, source, y, work, task.threads)
     return task.plan(run, source, panel_weights(conv, panels.width, task.transposed), y, "direct")
+
+
+def _panel_table(task: Correlation, panels: Panels) -> Table:
+    group, panel = np.divmod(np.arange(task.conv.groups * panels.count), panels.count)
+    within = panel * panels.width
+    columns = group * task.writes + within, np.minimum(task.writes - within, panels.width), group * task.reads
+    return table(Panel, np.transpose(columns))
