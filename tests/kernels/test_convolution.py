@@ -74,5 +74,11 @@ def test_groups_of_each_size(tag, size):
     assert_exact((2, 5 * size, 9, 16), (5 * size, size, 3, 3), tag, padding=1, stride=(2, 1), groups=5)
 
 
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c"])
+@pytest.mark.parametrize(("reads", "writes", "groups"), [(12, 9, 1), (44, 29, 1), (16, 16, 3), (32, 32, 2), (6, 8, 1)])
+def test_narrow_panels_are_folded(tag, reads, writes, groups):
+    assert_exact((2, reads * groups, 19, 23), (writes * groups, reads, 3, 3), tag, padding=1, groups=groups)
+
+
 def test_one_long_axis_is_cut_into_boxes():
     assert_exact((1, 2, 9001), (3, 2, 40), "ncw", padding="same")

@@ -33,16 +33,16 @@ def channels_of(placement: Placement, group: int) -> Channels:
     """`group` is the number of channels after which registers start afresh."""
     offsets, lanes = placement.axes[1].offsets(), host.lanes_of(placement.dtype)
     extended = np.concatenate([offsets, np.full(lanes, offsets[-1] if offsets.size else 0)])
-    return Channels(extended, not _lies_in_pieces(placement, group, lanes))
+    return Channels(extended, not lies_in_pieces(placement, group, lanes))
 
 
 def as_vectors(placement: Placement, group: int, whole: bool = False) -> Placement:
     """The placement itself if its channels can be moved by the register, or by the half; else one where they can."""
     piece = host.lanes_of(placement.dtype) // (1 if whole else 2)
-    if pixel_strides(placement) is not None and _lies_in_pieces(placement, group, piece):
+    if pixel_strides(placement) is not None and lies_in_pieces(placement, group, piece):
         return placement
     blocked = vector_blocked(placement)
-    fits = _lies_in_pieces(blocked, group, host.lanes_of(placement.dtype))
+    fits = lies_in_pieces(blocked, group, host.lanes_of(placement.dtype))
     return blocked if fits else dense("axb", placement.shape, placement.dtype)
 
 
@@ -55,7 +55,7 @@ def as_elements(placement: Placement) -> Placement:
     return vector_blocked(placement)
 
 
-def _lies_in_pieces(placement: Placement, group: int, piece: int) -> bool:
+def lies_in_pieces(placement: Placement, group: int, piece: int) -> bool:
     """Whether each piece of each group is contiguous."""
     axis = placement.axes[1]
     if not axis.blocks:

@@ -54,6 +54,7 @@ class Correlation:
         return self.target.add and y.matches(self.target.placement)
 
 
-def panel_weights(conv: Conv, width: int, transposed: bool = False) -> Placement:
+def panel_weights(conv: Conv, width: int, transposed: bool = False, fold: int = 1) -> Placement:
     """The weights as [group, panel, tap, channel read, channel written within the panel]."""
-    return dense(f"aCxb{width}c" if transposed else f"aBxc{width}b", conv.grouped_w_shape, conv.dtype)
+    tag = f"aCxB{width}c{fold}b" if transposed else f"aBxC{width}b{fold}c"
+    return dense(tag, conv.grouped_w_shape, conv.dtype)

@@ -1,4 +1,4 @@
-"""Depthwise convolution, and groups so small that whole groups fit in one register.
+"""Depthwise convolution, and groups so small that several fit in one register.
 
 Each lane of a register is one channel, and is multiplied by its own weight. With `size` channels to a group there are
 `size` sums for each pixel, one for each output of the group, and the lanes of each group are added up at the end.
@@ -42,7 +42,7 @@ class Depthwise(NamedTuple):
 def group_size(conv: Conv) -> int | None:
     """The channels in each group, if this kernel can serve."""
     _, outputs, inputs, *_ = conv.grouped_w_shape
-    fits = 0 < inputs == outputs <= ROWS * VECTORS and host.lanes_of(conv.dtype) % inputs == 0
+    fits = 0 < inputs == outputs and host.lanes_of(conv.dtype) % (2 * inputs) == 0
     return inputs if fits and conv.groups > 1 else None
 
 

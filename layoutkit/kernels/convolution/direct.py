@@ -1,13 +1,14 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from layoutkit.kernels import host
-from layoutkit.kernels.convolution.channels import as_elements
+from layoutkit.kernels.convolution.channels import as_elements, lies_in_pieces
 from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
 from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish, prefetch_result
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
@@ -15,9 +16,11 @@ from layoutkit.kernels.convolution.product import (
     ROWS,
     UNROLL,
     VECTORS,
+    Ahead,
     Panels,
     multiply,
     multiply_into,
+    panel_width,
     panels_of,
 )
 from layoutkit.kernels.launch import parts_for
@@ -34,6 +37,7 @@ from layoutkit.kernels.simd import (
     unrolled,
     when,
 )
+from layoutkit.placement import Placement
 from layoutkit.plan import Plan
 
 # Shares of the second-level cache.
@@ -42,98 +46,103 @@ _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
 _RESULT_SHARE = 1 / 2  # a larger result will not be in cache
 
-AHEAD = 2
+_AHEAD_LINES = 2
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
-_SHALLOW = 32  # with fewer channels than this, a loop over them alone is too short
-_NARROW_ROWS = 8  # so many sums keep the multipliers busy; with more rows, the address registers would run out
+_SHALLOW = 32  # a loop of fewer steps than this is too short
+_WORTH_FOLDING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
 
 
 class Panel(NamedTuple):
     first: int  # channel of the result
     channels: int
-    source: int  # the first channel of its group in the source
+    step: int  # the first of its group
 
 
 class Direct(NamedTuple):
-    source_channels: Table  # the offset of each
-    reads: int  # channels of the source in one group
+    steps: Table  # the offset of each channel of the source, or of each fold of them
+    depth: int  # steps in one group
     chunk: int  # how many of them one product sums over
     shallow: bool  # one inner loop runs over several taps
     panels: Panels  # of one group
     panel_table: Table  # of all groups
     panel_count: int
     panel_size: int  # in the weights
+    tap_size: int
     slices: int
     ahead_step: int  # how fast the next slice's weights are fetched
     prefetches_result: bool
     epilogue: Epilogue
 
 
-def convolve_patch(g: Direct, p: Patch) -> None:
-    """The weights are in panels. With several chunks, a slice is one panel, and its sums wait in the scratch."""
-    width, steps, joined = g.panels.width, g.source_channels, 1
-    if g.shallow:
-        steps = pointer_to("int64", p.scratch + ROWS * width)
-        joined = _join_taps(g, p, steps)
-    runs, is_whole = p.tap_count // joined, g.chunk >= g.reads
-    first_panel, last_panel = g.panel_count * p.slice // g.slices, g.panel_count * (p.slice + 1) // g.slices
-    done = _whole_tiles(g, p, first_panel, last_panel, steps, g.reads * joined, runs) if is_whole else 0
+@cache
+def _routine(fold: int) -> Callable[[Direct, Patch], None]:
+    def convolve_patch(g: Direct, p: Patch) -> None:
+        """The weights are in panels. With several chunks, a slice is one panel, and its sums wait in the scratch."""
+        width, steps, joined = g.panels.width, g.steps, 1
+        if g.shallow:
+            steps = pointer_to("int64", p.scratch + ROWS * width)
+            joined = _join_taps(g, p, steps)
+        runs, is_whole = p.tap_count // joined, g.chunk >= g.depth
+        first, last = g.panel_count * p.slice // g.slices, g.panel_count * (p.slice + 1) // g.slices
+        done = _whole_tiles(fold, g, p, first, last, steps, g.depth * joined, runs) if is_whole else 0
 
-    for index in range(first_panel, last_panel):  # what is left goes through memory
-        panel = g.panel_table[index]
-        for start in range(0, max(g.reads, 1), g.chunk):
-            right = p.w + index * g.panel_size + start * width, p.taps, runs
-            for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
-                rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (0 if is_whole else pixel * width)
-                left = p.x, p.sources + pixel, steps + panel.source + start, min(g.chunk, g.reads - start) * joined
-                multiply_into(g.panels, sums, start, rows, panel.channels, left, right)
-                if start + g.chunk >= g.reads:
-                    _finish_rows(g, p, sums, rows, panel, p.results + pixel)
+        for index in range(first, last):  # what is left goes through memory
+            panel = g.panel_table[index]
+            for start in range(0, max(g.depth, 1), g.chunk):
+                right = p.w + index * g.panel_size + start * width * fold, p.taps, runs
+                for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
+                    rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (0 if is_whole else pixel * width)
+                    left = p.x, p.sources + pixel, steps + panel.step + start, min(g.chunk, g.depth - start) * joined
+                    multiply_into(g.panels, sums, start, rows, panel.channels, left, right)
+                    if start + g.chunk >= g.depth:
+                        _finish_rows(g, p, sums, rows, panel, p.results + pixel)
+
+    return convolve_patch
 
 
 @unrolled
-def _whole_tiles(g: Any, p: Any, first_panel: Tile, last_panel: Tile, steps: Offsets, depth: Tile, runs: Tile) -> Tile:
-    """Do the tiles that fill the registers, straight from them to the result. Return how many pixels they cover."""
-    ends, lanes = (p.bias, p.residual, p.y), p.x.lanes
+def _whole_tiles(fold: int, g: Any, p: Any, first: Tile, last: Tile, steps: Offsets, depth: Tile, runs: Tile) -> Tile:
+    """Do the whole tiles of these panels, straight from registers to the result. Return how many pixels they cover."""
+    ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, p.pixels - p.pixels % ROWS
     advance = g.ahead_step * depth * runs
     furthest = g.panel_count * g.panel_size - advance
 
     def sweep(vectors: int) -> Tile:
-        rows = ROWS if vectors > 1 else _NARROW_ROWS
-        done = p.pixels - p.pixels % rows
-
         def one_tile(pixel: Tile, index: Tile, fetched: Tile) -> Tile:
             panel, results = g.panel_table[index], p.results + pixel
             with when(panel.channels > (vectors - 1) * lanes):
                 with when(g.prefetches_result):
-                    prefetch_result(g.epilogue, panel.first, results, rows, vectors, ends)
-                left, right = (p.x, p.sources + pixel, steps + panel.source, depth), (p.w + index * g.panel_size, p.taps, runs)
-                sums = multiply(rows, vectors, left, right, (p.w + at_most(fetched, furthest), g.ahead_step))
+                    prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
+                left = p.x, p.sources + pixel, steps + panel.step, depth
+                right = p.w + index * g.panel_size, p.taps, runs
+                ahead = Ahead(p.w + at_most(fetched, furthest), g.ahead_step, _AHEAD_LINES)
+                sums = multiply(ROWS, vectors, fold, left, right, ahead)
                 finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
             return fetched + advance
 
         def all_panels(pixel: Tile, fetched: Tile) -> Tile:
-            return loop(first_panel, last_panel, 1, partial(one_tile, pixel), fetched)
+            return loop(first, last, 1, partial(one_tile, pixel), fetched)
 
-        loop(0, done, rows, all_panels, last_panel % g.panel_count * g.panel_size)
+        loop(0, done, ROWS, all_panels, last % g.panel_count * g.panel_size)
         return done
 
-    return first_case(*[(g.panels.width == vectors * lanes, partial(sweep, vectors)) for vectors in range(VECTORS, 0, -1)])
+    widths = range(VECTORS, 1, -1) if fold == 1 else [VECTORS // fold]
+    return first_case(*[(g.panels.width == v * lanes, partial(sweep, v)) for v in widths], (True, lambda: done * 0))
 
 
 @unrolled
 def _join_taps(g: Any, p: Any, steps: Offsets) -> Tile:
     """Make one run of each few taps whose weights follow each other, list a run's steps, and return how many join."""
-    taps, tap_size = p.taps, g.reads * g.panels.width
+    taps, tap_size = p.taps, g.tap_size
 
     def count_follower(tap: Tile, count: Tile) -> Tile:
         return count + ((tap == count) & (taps[2 * tap + 1] == taps[1] + tap * tap_size))
 
     def list_steps(tap: Tile) -> None:
-        def list_step(channel: Tile) -> None:
-            steps[tap * g.reads + channel] = taps[2 * tap] - taps[0] + g.source_channels[channel]
+        def list_step(step: Tile) -> None:
+            steps[tap * g.depth + step] = taps[2 * tap] - taps[0] + g.steps[step]
 
-        loop(0, g.reads, 1, list_step)
+        loop(0, g.depth, 1, list_step)
 
     def keep_first_tap(run: Tile) -> None:
         taps[2 * run], taps[2 * run + 1] = taps[2 * run * joined], taps[2 * run * joined + 1]
@@ -151,7 +160,15 @@ def _finish_rows(g: Any, p: Any, sums: Pointer, rows: Tile, panel: Any, results:
     sources, pixels = [row * g.panels.width for row in picks], [results[row] for row in picks]
 
     def one_register(c: Tile) -> None:
-        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, panel.first + c, panel.channels - c, pixels, (p.bias, p.residual, p.y))
+        finish(
+            load_rows(sums + c, sources, ROWS),
+            1,
+            g.epilogue,
+            panel.first + c,
+            panel.channels - c,
+            pixels,
+            (p.bias, p.residual, p.y),
+        )
 
     loop(0, panel.channels, sums.lanes, one_register)
 
@@ -163,46 +180,52 @@ def direct_cycles(task: Correlation) -> float:
 
 
 def plan_direct(task: Correlation) -> Plan:
-    conv, reads, itemsize = task.conv, task.reads, task.conv.dtype.itemsize
+    conv, itemsize = task.conv, task.conv.dtype.itemsize
     source, y = as_elements(task.source), task.destination(task.writes)
-    panels, cache = panels_of(task.writes, conv.dtype), host.L2_BYTES // itemsize
-    panel_size, all_panels = conv.taps * reads * panels.width, conv.groups * panels.count
-    cycles, pixels = direct_cycles(task), y.size // y.shape[1]
+    cycles, pixels, room = direct_cycles(task), y.size // y.shape[1], host.L2_BYTES // itemsize
+    fold = _fold(task, source) if cycles > _WORTH_FOLDING else 1
+    panels, depth = panels_of(task.writes, conv.dtype, fold), task.reads // fold
+    panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.count
 
     # A slice's weights stay in cache while a box's pixels pass.
-    chunks = max(ceil(panel_size / (cache * _PANEL_SHARE)), 1)
-    shallow = conv.groups == chunks == 1 and reads < _SHALLOW and conv.taps > 1
-    slices = -(-all_panels // max(int(cache * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
+    chunks = max(ceil(panel_size / (room * _PANEL_SHARE)), 1)
+    shallow = conv.groups == chunks == 1 and depth < _SHALLOW and conv.taps > 1
+    slices = -(-panel_count // max(int(room * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
-        slices = min(slices + -slices % parts_for(cycles, task.threads), all_panels)
-    box_pixels = max(int(cache * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
-    ahead_step = min(
-        ceil(1.25 * panels.width * ROWS / min(pixels, box_pixels)), host.LINE_BYTES // itemsize // UNROLL * AHEAD
-    )
+        slices = min(slices + -slices % parts_for(cycles, task.threads), panel_count)
+    box_pixels = max(int(room * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
+    ahead_step = ceil(1.25 * panels.width * fold * ROWS / min(pixels, box_pixels)) if slices > 1 else 0
 
     geometry = Direct(
-        source_channels=source.axes[1].offsets(),
-        reads=reads,
-        chunk=max(-(-reads // chunks), 1),
+        steps=np.ascontiguousarray(source.axes[1].offsets()[::fold]),
+        depth=depth,
+        chunk=max(-(-depth // chunks), 1),
         shallow=shallow,
         panels=panels,
-        panel_table=_panel_table(task, panels),
-        panel_count=all_panels,
+        panel_table=_panel_table(conv.groups, panels, depth),
+        panel_count=panel_count,
         panel_size=panel_size,
+        tap_size=task.reads * panels.width,
         slices=slices,
-        ahead_step=ahead_step * (slices > 1),
-        prefetches_result=y.size > cache * _RESULT_SHARE,
+        ahead_step=min(ahead_step, host.LINE_BYTES // itemsize * _AHEAD_LINES // UNROLL, panels.width),
+        prefetches_result=y.size > room * _RESULT_SHARE,
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
     row_bytes = panels.width * itemsize
-    scratch = row_bytes * (chunks > 1), ROWS * row_bytes + 8 * conv.taps * reads * shallow
-    work = Work(convolve_patch, geometry, reads * panels.width, slices, box_pixels, cycles, *scratch)
+    scratch = row_bytes * (chunks > 1), ROWS * row_bytes + 8 * conv.taps * depth * shallow
+    work = Work(_routine(fold), geometry, geometry.tap_size, slices, box_pixels, cycles, *scratch)
     run = plan_walk(conv, task.transposed, source, y, work, task.threads)
-    return task.plan(run, source, panel_weights(conv, panels.width, task.transposed), y, "direct")
+    return task.plan(run, source, panel_weights(conv, panels.width, task.transposed, fold), y, "direct")
 
 
-def _panel_table(task: Correlation, panels: Panels) -> Table:
-    group, panel = np.divmod(np.arange(task.conv.groups * panels.count), panels.count)
+def _fold(task: Correlation, source: Placement) -> int:
+    """As many as fill the registers, if that many channels of the source always lie side by side."""
+    fold = VECTORS * host.lanes_of(source.dtype) // panel_width(task.writes, source.dtype)
+    return fold if task.reads % fold == 0 and lies_in_pieces(source, task.reads, fold) else 1
+
+
+def _panel_table(groups: int, panels: Panels, depth: int) -> Table:
+    group, panel = np.divmod(np.arange(groups * panels.count), panels.count)
     within = panel * panels.width
-    columns = group * task.writes + within, np.minimum(task.writes - within, panels.width), group * task.reads
+    columns = group * panels.channels + within, np.minimum(panels.channels - within, panels.width), group * depth
     return table(Panel, np.transpose(columns))

@@ -4,9 +4,13 @@
 
 The left operand is read one element at a time, through tables, so it may be in any layout. The right operand is a
 panel: rows of `width` elements, one to a few registers wide.
+
+A narrow panel would leave registers idle, so it may be folded: a row then holds the weights of `fold` neighbouring
+elements of x, interleaved, and neighbouring lanes are added up at the end.
 """
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +27,12 @@ from layoutkit.kernels.simd import (
     either,
     first_case,
     fma,
+    load,
     load_rows,
     loop,
     prefetch,
     settled,
+    shuffle,
     splat,
     stack,
     store_rows,
@@ -37,13 +43,18 @@ from layoutkit.kernels.simd import (
 # Six rows of accumulators leave enough registers for one row of the panel and a broadcast.
 ROWS = 6
 VECTORS = 4 if host.REGISTERS == 32 else 2
-UNROLL = 4  # steps of the inner loop, which is also how many there are for each prefetch
+UNROLL = 4  # steps in each round of the inner loop
 
 Left = tuple[Pointer, Any, Offsets, Any]  # x, rows, steps, and the number of steps
 Right = tuple[Pointer, Offsets, Any]  # w, the runs as pairs of offsets in x and in w, and the number of runs
-# Memory to fetch meanwhile for whoever needs it next, and how many elements of it for each k.
-# It must be mapped: a prefetch that misses the page tables is slow.
-Ahead = tuple[Pointer, Any]
+
+
+class Ahead(NamedTuple):
+    """Memory to fetch during a product, for whoever needs it next. It must be mapped, or each prefetch is slow."""
+
+    start: Pointer
+    step: Any  # elements for each k
+    lines: int  # prefetches in each round of the unrolled loop
 
 
 class Panels(NamedTuple):
@@ -62,9 +73,9 @@ def panel_width(channels: int, dtype: np.dtype[Any]) -> int:
     return -(-vectors // -(-vectors // VECTORS)) * lanes
 
 
-def panels_of(channels: int, dtype: np.dtype[Any]) -> Panels:
+def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
     data, width = pointer_type(dtype), panel_width(channels, dtype)
-    address = compiled(_product, data, *[int64] * 4, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64)
+    address = compiled(_product(fold), data, *[int64] * 4, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64)
     return Panels(channels, -(-channels // width), width, address, np.zeros(2, np.int64))
 
 
@@ -73,27 +84,28 @@ def panel_channels(panels: Any, panel: Any) -> Tile:
     return at_most(panels.channels - panel * panels.width, panels.width)
 
 
-@unrolled
-def multiply(
-    height: int, vectors: int, left: Left, right: Right, ahead: Ahead, width: Any = None, fetches: int = 2
-) -> Tile:
+def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahead: Ahead, width: Any = None) -> Tile:
     """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise."""
-    (x, rows, steps, depth), (w, runs, run_count) = left, right
-    width = vectors * w.lanes if width is None else width
+    (x, rows, steps, depth), (w, runs, run_count), registers = left, right, vectors * fold
+    width = registers * w.lanes if width is None else width
     starts = [x + rows[row] for row in range(height)]
     unrolled_depth = depth & -UNROLL
+
+    def repeated(at: Pointer) -> Tile:
+        values = load(at, fold)
+        return shuffle(values, values, [lane % fold for lane in range(w.lanes)])
 
     def one_run(run: Tile, tile: Tile) -> Tile:
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
 
         def one_step(k: Tile, tile: Tile) -> Tile:
-            weights, step = load_rows(panel + k * width, w.lanes, vectors), steps[k]
-            return stack(*[fma(weights, sources[r][step], _row(tile, r, vectors)) for r in range(height)])
+            weights, step = load_rows(panel + k * width, w.lanes, registers), steps[k]
+            return stack(*[fma(weights, repeated(sources[r] + step), _row(tile, r, registers)) for r in range(height)])
 
         def several_steps(k: Tile, tile: Tile) -> Tile:
             for later in range(UNROLL):
-                if later % (UNROLL // fetches) == 0:
-                    prefetch(ahead[0] + (run * depth + k + later) * ahead[1], 2)
+                if later % (UNROLL // ahead.lines) == 0:
+                    prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
                 tile = settled(one_step(k + later, tile))
             return tile
 
@@ -101,58 +113,58 @@ def multiply(
             return loop(0, depth, 1, one_step, tile)
         return loop(unrolled_depth, depth, 1, one_step, loop(0, unrolled_depth, UNROLL, several_steps, tile))
 
-    return loop(0, run_count, 1, one_run, splat(0, x, x.lanes, height * vectors))
+    tile = loop(0, run_count, 1, one_run, splat(0, x, x.lanes, height * registers))
+    while tile.rows > height * vectors:  # add up neighbouring lanes, which halves the registers
+        evens, odds = (shuffle(tile[0::2], tile[1::2], range(first, 2 * w.lanes, 2)) for first in (0, 1))
+        tile = evens + odds
+    return tile
 
 
 @unrolled
 def multiply_into(
-    panels: Any,
-    sums: Pointer,
-    add: Any,
-    height: Any,
-    channels: Any,
-    left: Left,
-    right: Right,
-    ahead: Ahead | None = None,
+    panels: Any, sums: Pointer, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Any = None
 ) -> None:
-    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart."""
+    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart. `ahead` is (start, step)."""
     call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
 
 
-def _product(
-    sums: Pointer, width: int, add: int, height: int, channels: int,
-    x: Pointer, rows: Offsets, steps: Offsets, depth: int,
-    w: Pointer, runs: Offsets, run_count: int,
-    ahead: Pointer, ahead_step: int,
-) -> None:  # fmt: skip
-    _any_size(sums, width, add, height, channels, (x, rows, steps, depth), (w, runs, run_count), (ahead, ahead_step))
+@cache
+def _product(fold: int) -> Callable[..., None]:
+    def product(
+        sums: Pointer, width: int, add: int, height: int, channels: int,
+        x: Pointer, rows: Offsets, steps: Offsets, depth: int,
+        w: Pointer, runs: Offsets, run_count: int,
+        ahead: Pointer, ahead_step: int,
+    ) -> None:  # fmt: skip
+        left, right = (x, rows, steps, depth), (w, runs, run_count)
+        _any_size(fold, (sums, width, add), height, channels, left, right, (ahead, ahead_step))
+
+    return product
 
 
 @unrolled
-def _any_size(
-    sums: Pointer, width: Tile, add: Tile, height: Tile, channels: Tile, left: Left, right: Right, ahead: Ahead
-) -> None:
+def _any_size(fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Any) -> None:
     """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
-    x, rows, steps, depth = left
+    (x, rows, steps, depth), (sums, width, add), widest = left, out, VECTORS // fold
 
     def put(tile: Tile, vectors: int, row: int) -> None:
         """Old sums are added last, not first: a long sum made of short ones rounds less."""
-        new, at = _row(tile, row, vectors), sums + row * (vectors * x.lanes if vectors == VECTORS else width)
+        new, at = _row(tile, row, vectors), sums + row * (vectors * x.lanes if vectors == widest else width)
         store_rows(at, x.lanes, either(add, lambda: new + load_rows(at, x.lanes, vectors), lambda: new))
 
     def full(exact_height: int) -> None:
-        tile = multiply(exact_height, VECTORS, left, right, ahead, None, 4)
+        tile = multiply(exact_height, widest, fold, left, right, Ahead(*ahead, lines=UNROLL))
         for row in range(exact_height):
-            put(tile, VECTORS, row)
+            put(tile, widest, row)
 
     def narrow(vectors: int) -> None:
         repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
-        tile = multiply(ROWS, vectors, (x, repeated, steps, depth), right, ahead, width)
+        tile = multiply(ROWS, vectors, 1, (x, repeated, steps, depth), right, Ahead(*ahead, lines=1), width)
         for row in range(ROWS):
             with when(height > row):
                 put(tile, vectors, row)
 
-    cases = [(channels <= count * x.lanes, partial(narrow, count)) for count in range(1, VECTORS)]
+    cases = [(channels <= count * x.lanes, partial(narrow, count)) for count in range(1, VECTORS) if fold == 1]
     first_case(*cases, *[(height == count, partial(full, count)) for count in range(ROWS, 0, -1)])
 
 
