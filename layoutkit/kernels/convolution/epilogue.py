@@ -97,9 +97,9 @@ def finish(sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any
 def prefetch_result(e: Any, first: Any, pixels: Any, rows: int, vectors: int, ends: Ends) -> None:
     """Start fetching what `finish` will touch, so that the arithmetic hides the wait."""
     _, residual, y = ends
-    prefetch_channels(y, e.channels, first, pixels, rows, vectors, 2)
+    prefetch_channels(y, e.channels, first, pixels, rows, vectors, 1)
     with when(address(residual)):
-        prefetch_channels(residual, e.channels, first, pixels, rows, vectors, 2)
+        prefetch_channels(residual, e.channels, first, pixels, rows, vectors, 1)
 
 
 @cache

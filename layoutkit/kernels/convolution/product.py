@@ -103,9 +103,10 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
             return stack(*[fma(weights, repeated(sources[r] + step), _row(tile, r, registers)) for r in range(height)])
 
         def several_steps(k: Tile, tile: Tile) -> Tile:
-            for later in range(UNROLL):
-                if later % (UNROLL // ahead.lines) == 0:
+            with when(ahead.step):
+                for later in range(0, UNROLL, UNROLL // ahead.lines):
                     prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
+            for later in range(UNROLL):
                 tile = settled(one_step(k + later, tile))
             return tile
 
@@ -143,7 +144,9 @@ def _product(fold: int) -> Callable[..., None]:
 
 
 @unrolled
-def _any_size(fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Any) -> None:
+def _any_size(
+    fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Any
+) -> None:
     """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
     (x, rows, steps, depth), (sums, width, add), widest = left, out, VECTORS // fold
 

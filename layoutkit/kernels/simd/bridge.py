@@ -38,6 +38,9 @@ class RecordType(types.Type):
     def key(self) -> object:
         return self.label, tuple(self.fields.items())
 
+    def __hash__(self) -> int:
+        return hash(self.label)  # hashing the fields too would be a fifth of the time to plan
+
 
 @register_model(TileType)
 class _TileModel(models.PrimitiveModel):

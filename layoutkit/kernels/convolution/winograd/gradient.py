@@ -116,7 +116,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     )
     x = tiling_of(M, task.x, task.dy, *(window.before for window in conv.windows))
     dy = tiling_of(M, task.dy, task.dy)
-    panels, tiles = panels_of(conv.out_channels, conv.dtype), conv.batch * dy.rows * dy.columns
+    panels, tiles = panels_of(conv.out_channels, conv.dtype), dy.count
     weights = panel_weights(conv, panels.width)
     slabs = min(task.slabs(weights), tiles)
     row_jobs = -(-reads // _ROWS)

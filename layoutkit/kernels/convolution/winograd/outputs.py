@@ -9,7 +9,7 @@ from functools import partial, reduce
 from operator import or_
 from typing import Any
 
-from layoutkit.kernels.convolution.epilogue import Ends, finish
+from layoutkit.kernels.convolution.epilogue import Ends, finish, prefetch_result
 from layoutkit.kernels.convolution.product import VECTORS, multiply_into
 from layoutkit.kernels.convolution.winograd.tiles import locate
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather
@@ -52,6 +52,7 @@ def write_tile(
     pixels = [image + (top + i) * planes.row_stride + (left + j) * planes.column_stride for i, j in picks]
 
     outputs = local(x, m * m * VECTORS * x.lanes)  # [pixel][channel]
+    loop(0, channels, x.lanes, lambda c: prefetch_result(g.epilogue, first + c, pixels, m * m, 1, ends))
     floor = _transform_back(m, g, products, channels, outputs) / (channels * _RISK[m])
     with when(reduce(or_, (_is_faint(outputs + source, channels, floor) for source in sources))):
         loop(0, m * m, 1, partial(_convolve_directly, m, g, tile, channels, x, taps, outputs))
@@ -109,5 +110,5 @@ def _convolve_directly(
         return count + ((row >= 0) & (row < planes.height) & (column >= 0) & (column < planes.width))
 
     right = taps, runs, loop(0, 9, 1, list_tap, convert(0, "int64"))
-    left_operand = x + image, g.counting, planes.channels.offsets, g.reads
+    left_operand = x + image, g.panels.one_run, planes.channels.offsets, g.reads
     multiply_into(g.panels, outputs + pixel * width, 0, 1, channels, left_operand, right)

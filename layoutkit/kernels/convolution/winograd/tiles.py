@@ -8,17 +8,20 @@ from numba import int64
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
-from layoutkit.kernels.convolution.channels import load_channels
+from layoutkit.kernels.convolution.channels import load_channels, prefetch_channels
 from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, evaluate, spread
 from layoutkit.kernels.records import WORDS, Offsets, Packed, pointer_type
-from layoutkit.kernels.simd import Pointer, Tile, either, fetched, loop, stack, store_rows, unrolled
+from layoutkit.kernels.simd import Pointer, Tile, at_most, either, fetched, loop, stack, store_rows, unrolled
 from layoutkit.placement import Placement
+
+_LOOKAHEAD = 2  # tiles, for prefetching
 
 
 class Tiling(NamedTuple):
     """Tiles are numbered through the batch. Tile (row, column) starts at pixel (row * m - top, column * m - left)."""
 
+    count: int
     rows: int
     columns: int
     planes: Planes
@@ -26,7 +29,8 @@ class Tiling(NamedTuple):
 
 def tiling_of(m: int, images: Placement, outputs: Placement, *padding: int) -> Tiling:
     """The tiles of these images that go with the m×m tiles of `outputs`."""
-    return Tiling(-(-outputs.shape[2] // m), -(-outputs.shape[3] // m), planes_of(images, *padding))
+    rows, columns = (-(-size // m) for size in outputs.shape[2:])
+    return Tiling(outputs.shape[0] * rows * columns, rows, columns, planes_of(images, *padding))
 
 
 @unrolled
@@ -49,7 +53,7 @@ def _transformer(m: int, is_input: bool) -> Callable[..., None]:
         tiling: Tiling, x: Pointer, first_tile: int, tiles: int, first: int, channels: int,
         out: Pointer, tile_offsets: Offsets, spread_by: int, point_step: int,
     ) -> None:  # fmt: skip
-        """Some channels of some tiles go to `out` as [point][tile][channel]."""
+        """Some channels of some tiles go to `out` by point, by tile, and by register of channels `spread_by` apart."""
         for tile in range(tiles):
             _transform(
                 m,
@@ -80,13 +84,24 @@ def _transform(
 ) -> None:
     """Pixels beyond the image are read from its edge, and then replaced by zero."""
     side, planes, (first, channels) = m + 2 if is_input else m, fetched(tiling.planes), span
-    image, top, left = locate(m, tiling, tile)
-    rows, rows_inside = clamped(top, side, planes.height, planes.row_stride)
-    columns, columns_inside = clamped(left, side, planes.width, planes.column_stride)
+
+    def pixels_of(tile: Tile) -> tuple[Pointer, Any, Any]:
+        image, top, left = locate(m, tiling, tile)
+        return (
+            x + image,
+            clamped(top, side, planes.height, planes.row_stride),
+            clamped(left, side, planes.width, planes.column_stride),
+        )
+
+    image, (rows, rows_inside), (columns, columns_inside) = pixels_of(tile)
+    later_image, (later_rows, _), (later_columns, _) = pixels_of(at_most(tile + _LOOKAHEAD, tiling.count - 1))
 
     def one_register(c: Tile) -> None:
+        for row in later_rows[-m:]:  # the rest is shared with earlier tiles
+            prefetch_channels(later_image + row, planes.channels, first + c, later_columns[-m:], m, 1, 2)
+
         def read(row: Tile, inside: Tile) -> list[Tile]:
-            values = load_channels(x + image + row, planes.channels, first + c, channels - c, columns, side)
+            values = load_channels(image + row, planes.channels, first + c, channels - c, columns, side)
             keep = stack(*[inside & column for column in columns_inside])
             return list(either(keep[0] & keep[-1], lambda: values, lambda: masked(values, keep)))
 

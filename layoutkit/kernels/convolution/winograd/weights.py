@@ -25,12 +25,12 @@ def _kernel(m: int) -> Callable[..., None]:
     points = (m + 2) ** 2
 
     def transform_weights(share: Share, g: Weights, w: Pointer, packed: Pointer) -> None:
-        """From [panel][tap][...] to [point][panel][...], followed by the taps themselves for tiles at risk."""
+        """From [panel][tap][...] to [panel][point][...], followed by the taps themselves for tiles at risk."""
         size = g.panel_size
         for panel in range(share.first, share.last):
             for at in range(0, size, w.lanes):
                 taps = load_rows(w + (9 * panel + g.first_tap) * size + at, g.tap_step * size, 9)
-                store_rows(packed + panel * size + at, g.panels * size, _transformed(m, taps))
+                store_rows(packed + points * panel * size + at, size, _transformed(m, taps))
                 store_rows(packed + (points * g.panels + 9 * panel) * size + at, size, taps)
 
     return transform_weights
