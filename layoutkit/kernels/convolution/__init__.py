@@ -7,6 +7,8 @@ import ctypes
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from layoutkit import views
 from layoutkit.kernels.convolution.channels import as_elements, as_vectors
 from layoutkit.kernels.convolution.correlation import Correlation
@@ -20,10 +22,10 @@ from layoutkit.kernels.convolution.winograd.forward import plan_winograd
 from layoutkit.kernels.convolution.winograd.gradient import plan_winograd_gradient
 from layoutkit.kernels.padding import with_zeroed_padding
 from layoutkit.layout import Shape
-from layoutkit.placement import Placement, dense
+from layoutkit.memory import address_of
+from layoutkit.placement import Placement, dense, strided
 from layoutkit.plan import Plan, Request, Target
 from layoutkit.problems import (
-    BatchNormBackward,
     Conv,
     ConvBackward,
     Deconv,
@@ -93,26 +95,27 @@ def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
     return plan_depthwise_gradient(task, size) if size else plan_gradient(task)
 
 
-def _bias_gradient(dy: Placement, target: Target, threads: int) -> Plan:
-    """The sum of each channel, which is also the gradient of batch norm's beta."""
-    from layoutkit.kernels.batch_norm import plan_batch_norm_backward
-
-    problem, unused = BatchNormBackward(dy.dtype, dy.shape, 0.0, None), target.placement
-    plan = plan_batch_norm_backward(Request(problem, (dy, dy, unused, unused, None), (None, None, target), threads))
-    assert plan.inputs[0] is dy and not any(plan.inputs[1:])
-    return replace(plan, run=lambda dy, dbias: plan.run(dy, 0, 0, 0, 0, 0, 0, dbias))
+def _bias_gradient(dy: Placement, target: Placement, threads: int) -> Plan:
+    """A bias is the weight of an input channel that holds only ones."""
+    (batch, channels, *sizes), one = dy.shape, np.ones(1, dy.dtype)
+    conv = Conv(dy.dtype, batch, 1, channels, 1, tuple(Window(size, size, 1) for size in sizes), (), algorithm="direct")
+    ones = strided(conv.x_shape, [0] * len(dy.shape), dy.dtype)
+    plan = _weights_gradient(Gradient(conv, dy, ones, threads), target, direct=True)
+    return replace(plan, run=lambda dy, dbias: plan.run(dy, address_of(one), dbias))
 
 
 def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
     """The gradients of a convolution or, with the roles of x and dy exchanged, of a deconvolution."""
     (dy, x, w), threads = map(request.input, range(3)), request.threads
     dx, dw, dbias = request.targets
-    if dw or dbias:  # one form of dy must serve every part
+    if dbias:  # one form of dy must serve every part
+        dy = as_vectors(dy, dy.shape[1])
+    if dw:
         dy = _in_registers(dy, conv)
     data = dx and _correlate(Correlation(conv, not transposed, dy, w, None, None, dx, threads), request.direct)
     operands = (x, dy) if transposed else (dy, x)
     weights = dw and _weights_gradient(Gradient(conv, *operands, threads), dw.placement, request.direct)
-    bias = dbias and _bias_gradient(dy, dbias, threads)
+    bias = dbias and _bias_gradient(dy, dbias.placement, threads)
 
     def run(dy: int, x: int, w: int, dx: int, dw: int, dbias: int) -> None:
         if data:
@@ -125,9 +128,9 @@ def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
     plan = Plan(
         run,
         (data.inputs[0] if data else dy, weights and weights.inputs[0 if transposed else 1], data and data.inputs[1]),
-        (data and data.results[0], weights and weights.results[0], bias and bias.results[2]),
+        (data and data.results[0], weights and weights.results[0], bias and bias.results[0]),
         " + ".join(dict.fromkeys(part.implementation for part in (data, weights) if part)) or "sums",
-        adds=[*(data.adds if data else ()), *(bias.adds if bias else ())],
+        adds=data.adds if data else (),
         packings={2: data.packings[1]} if data and data.packings else {},
     )
     return with_zeroed_padding(plan, threads)
