@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from layoutkit.kernels.simd import Tile, at_least, at_most, fma, reinterpret, where
+from layoutkit.kernels.simd import Tile, at_least, at_most, convert, fma, reinterpret, where
+from layoutkit.kernels.simd.estimates import inverse_root_estimate
 
 _LN2 = math.log(2)
 _LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469057e-4  # the head is short, so its multiples are exact
@@ -50,6 +51,36 @@ def normal_distribution(x: Tile) -> tuple[Tile, Tile]:
     lowest = _TAIL_KNEE / (far - 0.5 + _TAIL_KNEE)  # stops short of where erfc itself underflows
     tail = bell * t * _polynomial(t - 0.5, _tail_ratio, lowest - 0.5, 0.5, degrees=(8, 21))
     return where(x < 0, tail, 1 - tail), bell * (1 / math.sqrt(2 * math.pi))
+
+
+def power(x: Tile, exponent: Any) -> Tile:
+    """x ** exponent for x >= 0. The error grows with the logarithm of the result: 1 ulp for each factor of e."""
+    logarithm = _log(x) * exponent
+    reach = -2 * _vanishing_point(x) - 2
+    scale, excess = _split_exp(at_most(at_least(logarithm, -reach), reach) * 0.5)
+    root = fma(scale, excess, scale)  # squaring it overflows and underflows just as the true result does
+    return where(exponent == 0, 1, root * root)
+
+
+def power_minus_three_quarters(x: Tile) -> Tile:
+    """x ** -0.75 for x that is not zero or subnormal, with no root or division."""
+    inverse_root = inverse_root_estimate(x)
+    guess = inverse_root * inverse_root_estimate(inverse_root)  # of x ** -0.25
+    square = guess * guess
+    miss = fma(x * square, -square, 1)
+    cube = square * guess  # the result is exactly cube * (1 - miss) ** -0.75, and two terms of that series are enough
+    return where(x == math.inf, 0, fma(cube * miss, fma(miss, 21 / 32, 3 / 4), cube))
+
+
+def _log(x: Tile) -> Tile:
+    kind = limits(x)
+    subnormal = x < float(kind.smallest_normal)
+    bits = reinterpret(where(subnormal, x * 2.0**kind.nmant, x), f"int{x.bits}")
+    root_half = int(kind.dtype.type(math.sqrt(0.5)).view(f"int{x.bits}"))
+    twos = (bits - root_half) >> kind.nmant
+    mantissa = reinterpret(bits - (twos << kind.nmant), x)  # from sqrt(1/2) to sqrt(2)
+    finite = fma(convert(where(subnormal, twos - kind.nmant, twos), x), _LN2, log1p_of_fraction(mantissa - 1))
+    return where(x == 0, -math.inf, where(x < math.inf, finite, x))
 
 
 def _vanishing_point(x: Tile) -> float:

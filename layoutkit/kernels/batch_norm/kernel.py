@@ -1,0 +1,227 @@
+"""The kernel of all four passes.
+
+Each channel is measured from an origin near its values: its given mean, or else its first element. Sums are in float64,
+and the origin is subtracted before anything is squared or scaled, so a large mean costs no accuracy. The pixels are cut
+into parts that depend only on the shape, and the parts' sums are added in order, so threads do not change the bits.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import inf
+from typing import Any, NamedTuple
+
+from layoutkit.kernels.batch_norm.sweep import Strides, Sweep, columns_of
+from layoutkit.kernels.launch import Share
+from layoutkit.kernels.nonlinear import activate
+from layoutkit.kernels.operands import deliver, first_lanes
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    address,
+    at_least,
+    at_most,
+    convert,
+    either,
+    fma,
+    load,
+    load_rows,
+    local,
+    splat,
+    sqrt,
+    stack,
+    store,
+    store_rows,
+    unrolled,
+    when,
+    where,
+)
+from layoutkit.kernels.simd.loops import Variable, loop, segments
+
+BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables go on the stack
+LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
+
+
+class Geometry(NamedTuple):
+    sweep: Sweep
+    x: Strides
+    dy: Strides
+    result: Strides
+    channels: int
+    band: int  # channels; a whole number of runs
+    count: int  # of the values in a channel
+    part: int  # pixels
+    parts: int
+    parts_per_job: int
+    pitch: int  # from one row of the ledger to the next
+    measure: int  # whether this launch fills the ledger
+    apply: int  # whether it writes the results
+    eps: float
+    slope: float
+    add: int
+
+
+class Operands(NamedTuple):
+    """`None` is for what a pass never has. What a call leaves out is a null pointer."""
+
+    x: Pointer
+    gamma: Pointer
+    result: Pointer
+    beta: Any = None
+    dy: Any = None
+    mean: Any = None  # given
+    var: Any = None
+    ledger: Any = None  # float64 (part, row, channel)
+    summaries: Any = ()  # the mean and the variance, or dgamma and dbeta
+
+
+class Band(NamedTuple):
+    first: Tile
+    channels: Tile
+
+
+class Factors(NamedTuple):
+    """For each channel. y = (x - centre) * gain + offset; through the statistics, dx is that plus dy * dy_gain."""
+
+    centre: Any
+    gain: Any
+    offset: Any
+    dy_gain: Any
+
+
+def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
+    entries = BAND_BYTES * 8 // p.x.dtype.bitwidth + p.x.lanes
+    tables = Factors(*[local(p.x, entries) for _ in Factors._fields])
+    for index, first, last in segments(share.first * g.parts_per_job, share.last * g.parts_per_job, g.parts):
+        band = Band(index * g.band, at_most(g.channels - index * g.band, g.band))
+        if p.ledger is not None:
+            with when(g.measure):
+                _find_origins(g, p, band, tables.centre)
+                for part in loop(first, last):
+                    _measure(g, p, band, part, tables.centre)
+        with when(g.apply):
+            for at in loop(0, band.channels, p.x.lanes):
+                factors, summaries = _solve(g, p, band.first + at, band.channels - at)
+                for table, factor in zip(tables, factors, strict=True):
+                    if factor is not None:
+                        store(table + at, convert(factor, table))
+                for result, summary in zip(p.summaries, summaries, strict=True):
+                    with when((address(result) != 0) & (first == 0)):
+                        store(result + band.first + at, convert(summary, result), band.channels - at)
+            with when(address(p.result)):
+                _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.count)), tables)
+
+
+def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
+    if p.mean is not None:
+        for at in loop(0, band.channels, origins.lanes):
+            store(origins + at, load(p.mean + band.first + at, None, band.channels - at))
+        return
+    zero = convert(0, "int64")
+    for column in columns_of(g.sweep, origins.lanes, *band, zero, zero + 1):
+        values = load(column.locate(p.x, g.x, 0), None, column.channels)
+        store(origins + column.channel, where(abs(values) < inf, values, 0))
+
+
+def _terms(p: Operands, deviation: Tile, dy: Any) -> list[tuple[Tile, Any]]:
+    """What is summed over a channel, as products."""
+    moments = [(deviation, 1), (deviation, deviation)] if p.mean is None else []
+    return moments if dy is None else [*moments, (dy, 1), (dy, deviation)]
+
+
+def _term_count(p: Operands) -> int:
+    return 2 * (p.mean is None) + 2 * (p.dy is not None)
+
+
+def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> None:
+    lanes, ledger = p.x.lanes, p.ledger + part * LEDGER_ROWS * g.pitch + band.first
+    zeros = splat(0, ledger, lanes, _term_count(p))
+    for at in loop(0, band.channels, lanes):
+        store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at), ledger)), band.channels - at)
+
+    for column in columns_of(g.sweep, lanes, *band, part * g.part, at_most((part + 1) * g.part, g.count)):
+        origin, sums = convert(column.spread(origins), ledger), Variable(zeros)
+        for pixel, count, partial in column.vectors():
+            deviation = first_lanes(
+                convert(load(column.locate(p.x, g.x, pixel), None, count), ledger) - origin, partial
+            )
+            dy = p.dy and convert(load(column.locate(p.dy, g.dy, pixel), None, count), ledger)
+            terms = zip(_terms(p, deviation, dy), sums.value, strict=True)
+            sums.value = stack(*[fma(*factors, total) for factors, total in terms])
+        for row, total in enumerate(sums.value):
+            column.collect(ledger + row * g.pitch, total)
+
+
+def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tuple[Tile, ...]]:
+    """The factors and the summaries of one vector of channels."""
+    lanes = p.x.lanes
+
+    def given(vector: Pointer, default: int = 0) -> Tile:
+        return either(address(vector), lambda: load(vector + channel, None, count), lambda: splat(default, vector))
+
+    if p.ledger is None:
+        return Factors(given(p.mean), given(p.gamma, 1) / sqrt(given(p.var) + g.eps), given(p.beta), None), ()
+
+    totals = Variable(splat(0, p.ledger, lanes, _term_count(p)))
+    for part in loop(0, g.parts * at_most(address(p.ledger), 1)):
+        totals.value += load_rows(
+            p.ledger + part * LEDGER_ROWS * g.pitch + channel, g.pitch, _term_count(p), lanes, count
+        )
+    sums, gamma = list(totals.value), convert(given(p.gamma, 1), p.ledger)
+    if p.mean is not None:
+        inverse_spread = 1 / sqrt(convert(given(p.var), p.ledger) + g.eps)
+        return Factors(None, None, None, gamma * inverse_spread), (sums[1] * inverse_spread, sums[0])
+
+    origin, weight = load(p.ledger + len(sums) * g.pitch + channel, lanes, count), 1 / convert(g.count, p.ledger)
+    drift = sums[0] * weight
+    mean, var = origin + drift, at_least(sums[1] * weight - drift * drift, 0)
+    inverse_spread = 1 / sqrt(var + g.eps)
+    scale, centre = gamma * inverse_spread, convert(mean, p.x)
+    lost = (origin - convert(centre, origin)) + drift  # what rounding the mean took from it
+    if p.dy is None:
+        return Factors(centre, scale, convert(given(p.beta), scale) - lost * scale, None), (mean, var)
+    dbeta, dgamma = sums[2], (sums[3] - drift * sums[2]) * inverse_spread
+    gain = -scale * inverse_spread * dgamma * weight
+    return Factors(centre, gain, -scale * dbeta * weight - lost * gain, scale), (dgamma, dbeta)
+
+
+def _apply(activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors) -> None:
+    reads_x = p.dy is None or p.mean is None
+    for column in columns_of(g.sweep, p.x.lanes, *band, *pixels):
+        centre, gain, offset, dy_gain = map(column.spread, tables)
+        for pixel, count, _ in column.vectors():
+            if reads_x:
+                value = fma(load(column.locate(p.x, g.x, pixel), None, count) - centre, gain, offset)
+            if p.dy is not None:
+                dy = load(column.locate(p.dy, g.dy, pixel), None, count)
+                value = fma(dy, dy_gain, value) if reads_x else dy * dy_gain
+            deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, g.add)
+
+
+@unrolled
+def _run(activation: str | None, share: Any, g: Any, *operands: Any) -> None:
+    _normalize(activation, share, g, Operands(*operands))
+
+
+P = Pointer
+
+
+@cache
+def inference(activation: str | None) -> Callable[..., None]:
+    def batch_norm(share: Share, g: Geometry, x: P, mean: P, var: P, gamma: P, beta: P, y: P) -> None:
+        _run(activation, share, g, x, gamma, y, beta, None, mean, var)
+
+    return batch_norm
+
+
+def backward(
+    share: Share, g: Geometry, ledger: P, dy: P, x: P, mean: P, var: P, gamma: P, dx: P, dgamma: P, dbeta: P
+) -> None:
+    _run(None, share, g, x, gamma, dx, None, dy, mean, var, ledger, (dgamma, dbeta))
+
+
+def training(share: Share, g: Geometry, ledger: P, x: P, gamma: P, beta: P, y: P, mean: P, var: P) -> None:
+    _run(None, share, g, x, gamma, y, beta, None, None, None, ledger, (mean, var))
+
+
+def training_backward(share: Share, g: Geometry, ledger: P, dy: P, x: P, gamma: P, dx: P, dgamma: P, dbeta: P) -> None:
+    _run(None, share, g, x, gamma, dx, None, dy, None, None, ledger, (dgamma, dbeta))

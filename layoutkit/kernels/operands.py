@@ -1,0 +1,99 @@
+"""What the kernels that keep each channel apart share: choosing their operands' placements, and storing a result."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import gcd
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutkit.kernels import host
+from layoutkit.kernels.grid import grid_of, vector_blocked
+from layoutkit.kernels.padding import with_zeroed_padding
+from layoutkit.kernels.simd import Pointer, Tile, at_most, either, lane_numbers, load_rows, store_rows, where
+from layoutkit.placement import Placement, dense
+from layoutkit.plan import Plan, Request
+from layoutkit.problems import Problem
+
+Suitable = Callable[[Sequence[Placement]], bool]
+
+
+def settle(operands: Sequence[Placement], suitable: Suitable) -> list[Placement]:
+    """Placements that a kernel can use together: as many as possible of these, and dense stand-ins for the others.
+
+    The first operand leads. The kernel must accept operands that are all blocked by one register.
+    """
+    if suitable(operands):
+        return list(operands)
+    for format in (operands[0].layout.format, vector_blocked(operands[0]).layout.format):
+        chosen = [dense(format, operand.shape, operand.dtype) for operand in operands]
+        if suitable(chosen):
+            break
+    for position, operand in enumerate(operands):
+        if suitable(trial := [*chosen[:position], operand, *chosen[position + 1 :]]):
+            chosen = trial
+    return chosen
+
+
+def adds_directly(request: Request[Problem], result: Placement) -> bool:
+    """Whether the kernel itself accumulates into the first result."""
+    target = request.targets[0]
+    return target is not None and target.add and result is target.placement
+
+
+def finished(plan: Plan, request: Request[Problem]) -> Plan:
+    """The plan of a kernel that obeys `adds_directly`, and leaves the padding alone."""
+    if (result := plan.results[0]) is not None and adds_directly(request, result):
+        plan = replace(plan, adds=(0, *plan.adds))
+    return with_zeroed_padding(plan, request.threads)
+
+
+def deliver(pointer: Pointer, step: Any, tile: Tile, count: Any, add: Any) -> None:
+    """`store_rows`, or with `add` an accumulation."""
+    total = either(add, lambda: tile + load_rows(pointer, step, tile.rows, tile.lanes, count), lambda: tile)
+    store_rows(pointer, step, total, count)
+
+
+def pixel_stride(placement: Placement) -> int | None:
+    """The step from each pixel of an image to the next, if it is always the same."""
+    axes = [axis for axis in placement.axes[2:] if axis.extent > 1]
+    pairs = zip(axes, axes[1:], strict=False)
+    if any(axis.blocks for axis in (placement.axes[0], *axes)) or any(
+        a.stride != b.extent * b.stride for a, b in pairs
+    ):
+        return None
+    return axes[-1].stride if axes else 0
+
+
+def is_planar(placement: Placement) -> bool:
+    """Whether the pixels of each channel lie side by side, as in nchw."""
+    return pixel_stride(placement) == 1 and not placement.axes[1].blocks
+
+
+def channel_run(placement: Placement) -> int | None:
+    """The size of the blocks of channels; 0 if all the channels lie side by side; `None` if neither is so."""
+    grid = grid_of(replace(placement, axes=placement.axes[:2]))
+    return grid and (grid.run if placement.axes[1].blocks else 0)
+
+
+def channel_lanes(operands: Sequence[Placement]) -> int | None:
+    """How many channels at a time lie side by side in all the operands: a register's worth, or half of that."""
+    runs, register = [channel_run(operand) for operand in operands], host.lanes_of(operands[0].dtype)
+    lanes = gcd(register, *[run or 0 for run in runs])
+    return None if None in runs or lanes < max(register // 2, 2) else lanes
+
+
+def channel_offsets(placement: Placement, lanes: int, count: int) -> NDArray[np.int64]:
+    """Where each of this many vectors of channels starts."""
+    starts: Any = np.arange(0, count * lanes, lanes)
+    return np.asarray(placement.axes[1].offset(starts))
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def first_lanes(tile: Tile, count: Any) -> Tile:
+    """The tile with zeros past this many lanes; `None` keeps all."""
+    return tile if count is None else where(lane_numbers(tile.lanes) < at_most(count, tile.lanes), tile, 0)
