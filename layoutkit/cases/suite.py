@@ -54,6 +54,10 @@ def select(words: Iterable[str], count: int | None = None, seed: int = 0, weight
         for part in [whole] if whole.startswith("Case(") else whole.replace(",", " ").split():
             kinds[_kind_of(part)].append(part)
     operations, networks, whole_cases, problems, tags = kinds.values()
+    if weights is not None:
+        if _kind_of(weights) != "tag":
+            raise ValueError(f"the weights' layout must be a tag, such as OIhw8i8o, not {reprlib.repr(weights)}")
+        tags = tags or list(COMMON_TAGS)
 
     cases = list(map(read_case, whole_cases))
     for text in problems:

@@ -3,6 +3,7 @@
 import json
 import math
 import multiprocessing
+import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -43,14 +44,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--random", metavar="N", type=int, help="check N random cases")
     parser.add_argument("--seed", metavar="S", type=int, default=0, help="of the random cases and the data")
     parser.add_argument("--req", default="write", help="write or add; or one for each result, as in add,null,write")
-    parser.add_argument("--jobs", metavar="N", type=int, default=1, help="the number of processes")
+    parser.add_argument("--jobs", metavar="N", type=int, default=1, help="the number of processes, at most one for each CPU")
     parser.add_argument("--json", action="store_true", help="print every case as JSON, in place of the table")
 
 
 def run(arguments: Namespace) -> int:
     if arguments.random is not None and not 1 <= arguments.random <= MAX_RANDOM:
         raise ValueError(f"--random must be from 1 to {MAX_RANDOM:,}, not {arguments.random}")
-    seed, jobs = integer("--seed", arguments.seed, 0), integer("--jobs", arguments.jobs, 1)
+    seed, jobs = integer("--seed", arguments.seed, 0), min(integer("--jobs", arguments.jobs, 1), os.cpu_count() or 1)
     reqs = [choice("--req", req.strip(), ("write", "add", "null")) for req in arguments.req.split(",")]
     cases = select([*arguments.words, *arguments.layout], arguments.random, seed, arguments.weights)
     onednn, errors = availability(), Console(stderr=True)

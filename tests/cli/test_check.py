@@ -79,6 +79,7 @@ def test_without_onednn_it_says_so_and_checks_against_float64(tmp_path):
         (["mb1ic8ih5oc8kh9"], "does not fit"),
         (["mb1ic8ih5", "ncw"], "has 3 axes"),
         (["deconv", "alexnet"], "no case fits"),
+        (["--weights", "OIhw8"], "cannot read tag"),
         (["--random", "0"], "--random must be from 1"),
         (["--jobs", "0"], "--jobs must be"),
         (["lrn", "--req", "add,add"], "req has 2 entries"),
