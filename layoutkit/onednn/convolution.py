@@ -120,6 +120,8 @@ def _negotiate(
 ) -> Agreement:
     """Keep the activations where they are, unless oneDNN has only slow code for that: a copy costs far less."""
     x, y = (each if each.dense else each.compact() for each in (x, y))  # 3.13's fast code misreads a view's gaps
+    if layer.family == "inner_product":  # with the batch innermost, the backward pass is accepted and then fails
+        x, y = (dense(None, each.shape, FLOAT32) if each.layout.format.order[0] else each for each in (x, y))
     xs: list[Choice] = [x, None] if x.shape == layer.x_shape else [dense(None, layer.x_shape, FLOAT32)]
     choices = list(product(xs, [y, None]))
     if free and not x.layout.blocks:

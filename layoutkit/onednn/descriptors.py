@@ -26,11 +26,11 @@ def data_type(dtype: np.dtype[Any]) -> int:
 
 
 def describe(placement: Placement, read_only: bool = False) -> Handle:
-    """The descriptor of a dense layout or of a view. One that is only read may end within a block."""
+    """The descriptor of a dense layout or of a view. A reorder's source may also step, or end within a block."""
     if placement.dense and placement.shape:
         return _of_layout(placement.layout, placement.dtype)
     if placement.strides is not None:
-        return _of_strides(placement)
+        return _of_strides(placement, read_only)
     parent = _parent(placement)
     ragged = [axis for axis, extent in enumerate(placement.shape) if extent != placement.layout.padded_shape[axis]]
     if parent is None or not all(read_only and parent.shape[axis] == placement.shape[axis] for axis in ragged):
@@ -45,14 +45,11 @@ def describe_any(shape: Shape) -> Handle:
 
 def usable(placement: Placement) -> Placement:
     """The placement itself if oneDNN can compute on it, and otherwise its dense form."""
-    if placement.dense:
-        return placement
     try:
         describe(placement)
     except Unsupported:
         return placement.compact()
-    broadcast = any(axis.extent > 1 and not axis.stride for axis in placement.axes)
-    return placement.compact() if broadcast else placement
+    return placement
 
 
 def placement_of(descriptor: Descriptor) -> Placement:
@@ -93,9 +90,11 @@ def _of_layout(layout: Layout, dtype: np.dtype[Any]) -> Handle:
     return _create("with_string_tag", len(layout.shape), api.dims(layout.shape), data_type(dtype), layout.tag.encode())
 
 
-def _of_strides(placement: Placement) -> Handle:
+def _of_strides(placement: Placement, read_only: bool) -> Handle:
     axes = placement.axes or (Axis(1, 0),)  # oneDNN has no rank 0
     steps = sorted((axis.stride, axis.extent) for axis in axes if axis.extent > 1)
+    if steps and steps[0][0] != 1 and not read_only:  # its reorder skips most elements of some of these
+        raise Unsupported("oneDNN cannot write to a view in which no elements are adjacent")
     reach = 1
     for stride, extent in steps:
         if stride and stride < reach:

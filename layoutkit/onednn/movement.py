@@ -64,8 +64,9 @@ def concat(program: Program[Concat]) -> None:
     request, axis = program.request, program.problem.axis
     xs = {position: usable(x) for position, x in enumerate(request.inputs) if x is not None and x.size}
     y = program.destination()
-    if any(x.shape[axis] % y.layout.format.block_size(axis) for x in xs.values()):
-        y = dense(None, y.shape, y.dtype)  # oneDNN cannot join within a block
+    within_block = any(x.shape[axis] % y.layout.format.block_size(axis) for x in xs.values())
+    if within_block or y.has_padding:  # oneDNN cannot do the first, and its copies may overrun the second
+        y = dense(None, y.shape, y.dtype)
     descriptors = _describe_sources(list(xs.values()), y)
     recipe = Recipe("concat", describe(y), len(xs), axis, _array_of(descriptors))
     sources = [program.read(position, x) for position, x in xs.items()]

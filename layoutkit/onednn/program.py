@@ -115,6 +115,9 @@ class Program(Generic[P]):
         refuse_deep_copy(source, target)
         engine, mask = library().engine, None if scales is None else sum(1 << axis for axis in scaled_axes)
         recipe = Recipe("reorder", describe(source, True), engine, describe(target), engine, add=add, scaled=mask)
+        if target.has_padding and "direct_copy" in recipe.implementation:  # 3.13's overruns a padded buffer
+            flat = dense(None, (target.layout.size,), target.dtype)
+            return self.copy(flat.compact(source.dtype), origin, flat, destination, add, scales, scaled_axes)
         slots: Slots = {Arg.SRC: origin, Arg.DST: destination}
         if scales is None:
             self.execute(recipe, slots)

@@ -31,7 +31,7 @@ def eager_auto(monkeypatch):
     ("tag", "key"),
     [
         ("nchw", np.s_[:, 3:11, ::2, 1:]),
-        ("nhwc", np.s_[1:, ::2]),
+        ("nhwc", np.s_[1:, :20, ::2]),
         ("nChw8c", np.s_[:, 8:24]),
         ("nChw8c", np.s_[:, 8:24, 1:3, 1:]),
         ("nChw8c", np.s_[:, 9:14]),
@@ -58,6 +58,19 @@ def test_any_other_view_is_copied_by_numba_but_is_no_reorder_of_onednns(key):
     assert [step.backend for step in steps] == ["numba", "onednn"]
     with pytest.raises(lk.Unsupported, match="cannot describe"):
         lk.reorder(x, backend="onednn")
+
+
+def test_a_result_with_a_gap_after_each_element_is_written_in_full():
+    values, parent = normal(218, 57), np.zeros((218, 57, 8), "float32")
+    lk.sum([values], out=parent[..., 0], backend="onednn")
+    assert np.array_equal(parent.sum(axis=2), values)
+
+
+def test_a_copy_within_one_padded_format_stays_within_its_buffer():
+    memory = np.full(64, 7, "float32")
+    out = lk.from_buffer(memory[:18], "nCw3c", (1, 4, 3))
+    assert_close(lk.reorder(stored(normal(1, 4, 3), "nCw3c"), out=out, backend="onednn"), normal(1, 4, 3), exact=True)
+    assert (memory[18:] == 7).all()
 
 
 @given(layouts(), st.booleans())
@@ -99,6 +112,10 @@ def test_lrn_backward_is_right_where_onednns_channels_last_kernel_is_not(size):
 
 def test_a_linear_layer_with_one_output_reads_its_weights_in_order():
     check(typical("linear", (1, 3, 2, 2), outputs=1), "onednn", lambda shape: "axb")
+
+
+def test_a_linear_layers_gradient_may_have_the_batch_innermost():
+    check(typical("linear_backward", (19, 32), outputs=35), "onednn", lambda shape: "ba"[-len(shape) :])
 
 
 def test_the_weights_gradient_does_not_read_the_gaps_of_a_view():
