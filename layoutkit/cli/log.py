@@ -55,7 +55,15 @@ def _replay(console: Console, primitives: Tally[Primitive]) -> int:
 
     replays, skipped = distinct_replays(primitives)
     progress = Console(stderr=True)
-    running = track(replays.dearest(), "Replaying", console=progress, transient=True, disable=not progress.is_terminal)
+    # The bar is drawn between problems, since a thread that drew it meanwhile would disturb their times.
+    running = track(
+        replays.dearest(),
+        "Replaying",
+        auto_refresh=False,
+        console=progress,
+        transient=True,
+        disable=not progress.is_terminal,
+    )
     outcomes = [(replay, cost, check_case(replay.case, req=replay.req)) for replay, cost in running]
 
     rows = []

@@ -28,7 +28,7 @@ def timeline_figure(steps: Sequence[Step]) -> Figure:
         for lane in 0, 1:
             if chosen := [step for step in some if step.is_reorder == lane]:
                 seconds = sum(step.seconds for step in chosen)
-                what = f"{len(chosen)} of steps {first + 1} to {first + len(some)}"
+                what = f"{len(chosen)} of steps {first} to {first + len(some) - 1}"
                 if together == 1:
                     what = f"{chosen[0].operation} {chosen[0].problem}, {chosen[0].layouts}"[:120]
                 drawn = round(max(seconds * scale - 0.7, 0.7), 1)  # a hairline sets it apart, and none vanishes

@@ -22,7 +22,7 @@ def paragraph(content: str) -> str:
 
 def code(content: str) -> str:
     style = "margin:0;padding:8px 12px;border-radius:6px;background:#8a909922;white-space:pre-wrap;width:fit-content"
-    return f'<pre style="{style};font:12.5px/1.5 {MONO}">{escape(content)}</pre>'
+    return f'<pre style="{style};word-break:normal;font:12.5px/1.5 {MONO}">{escape(content)}</pre>'
 
 
 def figures(labelled: Iterable[tuple[str, Figure]]) -> str:
@@ -46,7 +46,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], numbers: int 
         return f"<tr>{''.join(items)}</tr>"
 
     body = "".join(row("td", cells) for cells in rows)
-    start = '<table class="tex2jax_ignore" style="margin:0;table-layout:auto;width:fit-content">'
+    start = '<table class="tex2jax_ignore" style="margin:0;font-size:12px;table-layout:auto;width:fit-content">'
     return f"{start}<thead>{row('th', header)}</thead><tbody>{body}</tbody></table>"
 
 

@@ -89,7 +89,14 @@ def error_panels(layout: Layout, wrong: NDArray[np.bool_], worst: Index | None, 
         return ("×", ALARM) if wrong[index] else ("", CALM)
 
     panels = [
-        _panel(title, "× is wrong", layout, grid, mark, lambda offset: "≠0" if offset in strays else None)
+        _panel(
+            title,
+            "× is wrong" if wrong.any() else "≠0 is in the padding",
+            layout,
+            grid,
+            mark,
+            lambda offset: "≠0" if offset in strays else None,
+        )
         for title, grid in zip(("Logical order", "Memory order"), grids, strict=True)
     ]
     for panel in panels:
@@ -157,7 +164,7 @@ def _panel(
         if all(map(operator.lt, index, layout.shape)):
             return Cell(*element(index, offset), f"{index} at offset {offset}")
         if (text := stray(offset)) is not None:
-            return Cell(text, ALARM, f"padding at offset {offset} is not zero", hatched=True, ringed=True)
+            return Cell(text, ALARM, f"padding at offset {offset} is not zero", hatched=True)
         return Cell("", None, f"padding at offset {offset}", hatched=True)
 
     note = ", ".join(filter(None, [grid.fixed and f"at {grid.fixed}", note]))

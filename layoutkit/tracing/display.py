@@ -51,7 +51,7 @@ class Steps(list[Step]):
                 duration(step.seconds),
                 summary.share(step.seconds),
                 f"hidden {step.operation}" if step.hidden else step.operation,
-                f"{step.backend} {step.implementation}",
+                f"{step.backend}: {step.implementation}",
                 step.layouts,
                 step.reason,
             )

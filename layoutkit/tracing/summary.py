@@ -57,9 +57,7 @@ class Summary:
         if step.backend == "onednn" and "ref" in step.implementation:
             self.fallbacks.add(f"{step.operation} of {step.problem} ran as {step.implementation} on {layouts}", seconds)
         if step.is_reorder:
-            self.reorders.add(seconds)
-            if step.hidden:
-                self.hidden.add(seconds)
+            (self.hidden if step.hidden else self.reorders).add(seconds)
             if step.repacks_weights:
                 self.repackings.add(f"weights of {step.problem} went {layouts}", seconds)
         changes_layout = step.is_reorder and step.inputs != step.outputs
@@ -80,10 +78,9 @@ class Summary:
         if not self.total.count:
             return "No steps"
         parts = [f"{counted(self.total.count, 'step')} in {duration(self.total.seconds)}"]
-        if self.reorders.count:
-            parts.append(f"{counted(self.reorders.count, 'reorder')} took {self.share(self.reorders.seconds)}")
-        if self.hidden.count:
-            parts.append(f"{self.hidden.count:,} hidden took {self.share(self.hidden.seconds)}")
+        for noun, cost in ("reorder", self.reorders), ("hidden reorder", self.hidden):
+            if cost.count:
+                parts.append(f"{counted(cost.count, noun)} took {self.share(cost.seconds)}")
         return "; ".join(parts)
 
     def findings(self) -> dict[str, list[str]]:
