@@ -41,8 +41,8 @@ def test_weights_are_flagged_unless_they_are_constant(backend, wrap):
     x, layers = lk.tensor(X, "nChw8c"), [wrap(np.ones((16, 16, 3, 3), "float32")) for _ in range(2)]
     with lk.trace() as steps:
         for w in layers * 2:
-            lk.conv(x, w, padding=1, backend=backend)
-    repacked = [step for step in steps if step.hidden and step.problem == "16x16x3x3"]
+            lk.conv(x, w, padding=1, algorithm="direct", backend=backend)
+    repacked = [step for step in steps if step.hidden and step.problem.endswith("16x16x3x3")]
     assert len(repacked) == (2 if wrap is lk.constant else 4)
     assert ("again and again" in repr(steps)) == (wrap is lk.tensor)
     assert repacked[0].reason in steps._repr_html_()

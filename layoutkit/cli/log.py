@@ -54,15 +54,14 @@ def _replay(console: Console, primitives: Tally[Primitive]) -> int:
     from layoutkit.parity import check_case
 
     replays, skipped = distinct_replays(primitives)
-    progress = Console(stderr=True)
     # The bar is drawn between problems, since a thread that drew it meanwhile would disturb their times.
     running = track(
         replays.dearest(),
         "Replaying",
         auto_refresh=False,
-        console=progress,
+        console=Console(stderr=True),
         transient=True,
-        disable=not progress.is_terminal,
+        disable=not sys.stderr.isatty(),
     )
     outcomes = [(replay, cost, check_case(replay.case, req=replay.req)) for replay, cost in running]
 

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+import layoutkit as lk
 from layoutkit.cli import main
+from layoutkit.parity import Outcome
 
 RECORDINGS = Path(__file__).parents[1] / "logs/recordings"
 TORCH = RECORDINGS / "torch2.13_train_step.log"
@@ -45,7 +47,7 @@ def test_memory_does_not_grow_with_the_log(tmp_path):
         ("libdnnl3.13_all_ops", 16, 1),
         ("libdnnl3.2_all_ops", 16, 1),
         ("mxnet1.9.1_dnnl2.4", 7, 0),
-        ("torch2.13_train_step", 24, 0),
+        ("torch2.13_train_step", 25, 0),
     ],
 )
 def test_the_recordings_replay(name, problems, skipped, capsys):
@@ -53,3 +55,10 @@ def test_the_recordings_replay(name, problems, skipped, capsys):
     text = capsys.readouterr().out
     assert f"Replayed {problems} distinct problems: {problems} ok, 0 mismatch, 0 unchecked" in text
     assert text.count("1: a tensor has gaps") == skipped
+
+
+def test_a_mismatch_in_a_replay_is_reported_and_fails(capsys, monkeypatch):
+    monkeypatch.setattr("layoutkit.parity.check_case", lambda case, req: Outcome(case, lk.compare([1.0], [2.0])))
+    assert main(["log", str(TORCH), "--replay"]) == 1
+    text = capsys.readouterr().out
+    assert "0 ok, 25 mismatch" in text and "differ in 1 of 1" in text
