@@ -176,7 +176,7 @@ def test_dlpack_exports_a_view_or_else_a_copy():
     assert np.shares_memory(np.from_dlpack(plain[:, 3:]), plain.buffer)
     assert not np.shares_memory(np.from_dlpack(plain, copy=True), plain.buffer)
     assert np.array_equal(np.from_dlpack(blocked), VALUES)
-    with pytest.raises(BufferError, match="without a copy"):
+    with pytest.raises(BufferError, match="needs a copy"):
         np.from_dlpack(blocked, copy=False)
 
 
