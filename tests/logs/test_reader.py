@@ -109,7 +109,7 @@ def test_a_last_line_cut_anywhere_is_left_out_or_noted(read):
         (LINE[:80] + LINE + LINE, "line 1 is not a whole exec line"),
         (LINE.replace("0.25", "nan"), "then a time"),
         (LINE.replace(",,,", ",,"), "then a time"),
-        (LINE.replace(",,,3x3", ",,,,3"), "not in oneDNN's order"),
+        (LINE.replace("3x3,0.25", ",3,1"), "not in oneDNN's order"),
         (LINE.replace("jit", "\x1b[2J"), "characters that oneDNN does not write"),
         (LINE.replace("src_f32::", "src "), "not a memory descriptor"),
     ],
