@@ -7,7 +7,7 @@ of block, and the tables of a kind serve every block of it.
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice, product
-from math import prod
+from math import lcm, prod
 from typing import NamedTuple
 
 from layoutkit.kernels.movement.loops import Axes, Box, Loop, boxes_along, combined, fused_axes, period_of, strides_of
@@ -16,6 +16,7 @@ from layoutkit.kernels.movement.steps import Manner, Step, padded_step, step_for
 from layoutkit.placement import Axis
 
 BLOCK_BYTES = 16 * 2**10  # of one operand; a block of two or three operands about fills the first cache
+_VECTOR = 16  # elements
 _MOST_BOXES = 64  # in a block; past that, planning them costs more than it saves
 
 
@@ -69,8 +70,8 @@ def plan_nest(y: Region, sources: Sequence[Source]) -> Nest:
 
 def _block_shape(axes: Sequence[Axes], zeros: int, elements: int) -> list[int]:
     """A block in which every operand has long runs: it doubles along the axis where some operand goes on soonest."""
-    extents = [each[0].extent for each in axes]
-    block = [min(period_of(each), extent) for each, extent in zip(axes, extents, strict=True)]
+    extents, periods = [each[0].extent for each in axes], list(map(period_of, axes))
+    block = list(map(min, periods, extents))
     reaches = [_reach(each, size) for each, size in zip(axes, block, strict=True)]
     while growing := [i for i, extent in enumerate(extents) if block[i] < extent]:
         i = min(growing, key=reaches.__getitem__)
@@ -79,7 +80,16 @@ def _block_shape(axes: Sequence[Axes], zeros: int, elements: int) -> list[int]:
         if 2 * slots * grown > 3 * elements * block[i]:
             break
         block[i], reaches[i] = grown, 2 * reaches[i]
-    return block
+    return [_evened(*each) for each in zip(block, extents, periods, strict=True)]
+
+
+def _evened(size: int, extent: int, period: int) -> int:
+    """A size near this one that divides the axis, if there is one. Then there are fewer kinds of block to plan."""
+    if extent % size == 0:
+        return size
+    unit = lcm(period, max(_VECTOR, size // _VECTOR))  # whole vectors, and few sizes to try
+    sizes = [near for near in range(size * 3 // 2 // unit * unit, size * 2 // 3, -unit) if extent % near == 0]
+    return min(sizes, key=lambda near: abs(near - size), default=size)
 
 
 def _reach(axes: Axes, indices: int) -> int:

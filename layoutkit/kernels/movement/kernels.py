@@ -89,13 +89,16 @@ def long_runs(corner: Cursor, lanes: int, summing: bool) -> None:
             length, width = at_most(g.length, last) - first, last - first
             _move_vector(at, first, lanes, at_most(length, lanes), width, False, g.fetches, summing)
 
+        def move_whole(streams: Any, fetches: Any) -> None:
+            loop(head, tail, lanes, lambda i: _move_vector(at, i, lanes, None, None, streams, fetches, summing))
+
         to_aligned = -(address(at.y) / (at.y.dtype.bitwidth // 8)) & lanes - 1
         head = where(g.length > _ALIGNED_VECTORS * lanes, to_aligned, 0)
         tail = head + (g.length - head & -lanes)
         streams = at.can_stream(head, lanes)
         with when(head):
             move_part(0, head)
-        loop(head, tail, lanes, lambda i: _move_vector(at, i, lanes, None, None, streams, g.fetches, summing))
+        either(streams | (g.fetches != 0), lambda: move_whole(streams, g.fetches), lambda: move_whole(False, False))
         loop(tail, g.width, lanes, lambda i: move_part(i, g.width))
 
     loop(0, g.line_count, 1, move_line)

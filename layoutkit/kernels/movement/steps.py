@@ -20,8 +20,7 @@ Offsets = NDArray[np.int64]  # a row of Offset for each position
 
 _MOST_LANES = 16  # a cache line of float32
 _ENOUGH_LINES = 64  # to hide the cost of starting a panel
-_STORES_AHEAD = 8  # hides the wait for the second cache
-_BYTES_AHEAD = 4096  # and this, the wait for memory
+_LINES_AHEAD, _LINES_AHEAD_OF_MEMORY = 8, 64  # of the cache; they hide the wait for the second cache, or for memory
 _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
@@ -95,7 +94,7 @@ def _run_mover(width: int, manner: Manner) -> tuple[Any, ...]:
     if manner.terms > 1:
         return kernels.long_runs, _lanes(transfer, _MOST_LANES), True
     if width > lanes:
-        line = host.LINE_BYTES // _itemsize(transfer.target)
+        line = _line(transfer)
         return kernels.long_runs, min(line, 2 * lanes) if transfer.work else line, False
     return kernels.short_runs, 1 if width == 1 else lanes
 
@@ -165,24 +164,25 @@ def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry
 
 def _ahead(cut: _Cut, width: int, manner: Manner) -> int:
     """A guess at where y is written some stores later: further along the line, or in a later line."""
-    itemsize = _itemsize(manner.transfer.target)
-    stride = line = host.LINE_BYTES // itemsize
+    line = _line(manner.transfer)
     if cut.move[0] is kernels.transposes and width > 2 * line:  # it writes many lines by turns
         return line
-    if cut.move[0] in (kernels.short_runs, kernels.paired_runs, kernels.transposes) and len(cut.lines) > 1:
-        stride = int(cut.lines[1, 0] - cut.lines[0, 0])
-    return stride * max(_STORES_AHEAD, _BYTES_AHEAD // itemsize // abs(stride) if manner.fetches else 0)
+    distance = line * (_LINES_AHEAD_OF_MEMORY if manner.fetches else _LINES_AHEAD)
+    if width >= distance or len(cut.lines) == 1 or cut.move[0] in (kernels.interleaves, kernels.deinterleaves):
+        return distance
+    stride = int(cut.lines[1, 0] - cut.lines[0, 0])
+    return stride * max(distance // abs(stride), -(-_LINES_AHEAD * line // max(width, line)))
 
 
 def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
     """Whether every store of a panel is an aligned vector, and soon fills its line of the cache, as streaming needs."""
     move, lanes, *_ = cut.move
-    starts, line = cut.lines[:, 0], host.LINE_BYTES // _itemsize(transfer.target)
+    starts, line = cut.lines[:, 0], _line(transfer)
     if move is kernels.long_runs:  # it aligns its own stores
         return lanes == line or width > _ENOUGH_LINES * line
     if move is kernels.interleaves:
         return True
-    if width % line == 0:
+    if lanes == line and width % line == 0:
         return not (starts % line).any()
     if not 2 * width == 2 * lanes == line or len(starts) % 2:
         return False
@@ -191,13 +191,14 @@ def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:
 
 def _lanes(transfer: Transfer, width: int) -> int:
     """A vector for lines of this width. Half of one is enough for a block of 8 channels."""
-    lanes = min(_MOST_LANES, host.LINE_BYTES // _itemsize(transfer.target))
+    lanes = min(_MOST_LANES, _line(transfer))
     return lanes // 2 if width <= lanes // 2 else lanes
 
 
 @cache
-def _itemsize(dtype: str) -> int:
-    return np.dtype(stored_as(dtype)).itemsize
+def _line(transfer: Transfer) -> int:
+    """The elements of y in a line of the cache."""
+    return host.LINE_BYTES // np.dtype(stored_as(transfer.target)).itemsize
 
 
 def _offsets(loop: Loop) -> Offsets:
