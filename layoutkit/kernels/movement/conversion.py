@@ -1,6 +1,6 @@
 """Converting tiles between dtypes. Every conversion rounds once, half to even, and integers saturate.
 
-The 16-bit floats travel as uint16 and are converted by integer arithmetic, which every processor has.
+The 16-bit floats travel as uint16 and can be converted by integer arithmetic, which every processor has.
 """
 
 import sys
@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from layoutkit.kernels.simd import Tile, at_least, at_most, convert, reinterpret, rint, shuffle, where
+from layoutkit.kernels.simd.bfloat import to_bfloat16
 
 _INFINITY = 0x7F800000  # the bits of a float32
 _REBIAS = 127 - 15 << 23  # the difference between the exponents of float32 and float16
@@ -34,7 +35,9 @@ def narrow(tile: Tile, dtype: str) -> Tile:
         return convert(tile, dtype)
     if dtype in ("float16", "bfloat16"):
         single = tile if tile.bits == 32 else _round_to_odd(tile)
-        return convert(_to_float16(single), "uint16") if dtype == "float16" else _to_bfloat16(single)
+        if dtype == "float16":
+            return convert(_to_float16(single), "uint16")
+        return to_bfloat16(single, otherwise=lambda: _to_bfloat16(single))
     return convert(_to_integer(tile, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
 
 

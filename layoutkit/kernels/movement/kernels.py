@@ -23,7 +23,7 @@ from layoutkit.kernels.simd import (
 )
 from layoutkit.kernels.simd.transposes import deinterleave, interleave, transpose
 
-_GROUP = 4
+_GROUP = 4  # short lines to a turn of the loop
 _ALIGNED_VECTORS = 8  # a shorter line does not repay a part of a vector at each end
 
 
@@ -155,8 +155,10 @@ def transposes(corner: Cursor, lanes: int, lines: int) -> None:
             (streams, lambda: write_whole(None, True)),
             (True, lambda: write_whole(None, False)),
         )
-        goes_on = lines_left > lines
-        return stack(where(goes_on, line + lines, 0), where(goes_on, first, first + lanes))
+        # Lines of two tiles are finished at once. Longer ones would keep too many rows of x in the cache.
+        down = where(lines_left > lines, stack(line + lines, first), stack(line * 0, first + lanes))
+        across = where(width > lanes, stack(line, first + lanes), stack(line + lines, first * 0))
+        return where(g.width > 2 * lanes, down, across)
 
     # One flat loop: in a nest, LLVM would work out every source's address beforehand, and has no registers for them.
     tiles = (g.line_count + lines - 1) / lines * ((g.width + lanes - 1) / lanes)

@@ -14,21 +14,24 @@ from layoutkit.kernels.movement.blocks import Nest, Source, plan_nest
 from layoutkit.kernels.movement.cursor import Offset, Transfer
 from layoutkit.kernels.movement.driver import Call, Level, Move, Tables, run_moves
 from layoutkit.kernels.movement.regions import Region
-from layoutkit.kernels.movement.steps import Manner
+from layoutkit.kernels.movement.steps import Home, Manner
 from layoutkit.kernels.records import table
 
-BYTES_PER_CYCLE = 16
-FETCHED_BYTES = min(host.L3_BYTES, 16 * 2**20)  # below this, the processor's own fetching does as well
-_LARGEST_OWN_CACHE = 128 * 2**20
+_BYTES_PER_CYCLE = 16
+_LARGEST_OWN_CACHE = 128 * 2**20  # a larger one is a server's, and dozens of cores share it
+_SHARE_OF_A_LAST_CACHE = 16 * 2**20
 _NO_SCALES = np.ones(1)
 
 
-def cache_bytes(threads: int) -> int:
-    """The traffic past which stores stream. Within a cache that the threads have to themselves, streaming is slow.
+def home_of(traffic: int, threads: int) -> Home:
+    if traffic > min(host.L3_BYTES, _SHARE_OF_A_LAST_CACHE):
+        return Home.MEMORY
+    return Home.LAST_CACHE if traffic > threads * host.L2_BYTES * 3 // 2 else Home.CORE
 
-    A huge last cache is a server's. Dozens of cores share it, and one of them streams faster than it writes there.
-    """
-    return host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else 2 * threads * host.L2_BYTES
+
+def outgrows_caches(traffic: int, threads: int) -> bool:
+    """Whether to stream stores. That is slow within a cache, except a server's last, which is no nearer than memory."""
+    return traffic > (host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else 2 * threads * host.L2_BYTES)
 
 
 class Input(NamedTuple):
@@ -46,7 +49,7 @@ class Program:
     def __init__(self, traffic: int, threads: int, scales: NDArray[Any] = _NO_SCALES) -> None:
         """`traffic` is the number of bytes that all the moves will read and write."""
         self._traffic, self._threads, self._scales = traffic, threads, scales
-        self._streams = traffic > cache_bytes(threads)
+        self._home, self._streams = home_of(traffic, threads), outgrows_caches(traffic, threads)
         self._nests: dict[object, Nest] = {}
         self._moves: list[Move] = []
         self._levels: list[Level] = []
@@ -61,9 +64,9 @@ class Program:
         if transfer is None:
             y, inputs = y.as_words(), [x._replace(region=x.region.as_words()) for x in inputs]
             transfer = Transfer(f"uint{8 * y.dtype.itemsize}", f"uint{8 * y.dtype.itemsize}")
-        streams, fetches = self._streams and len(inputs) == 1 and not add, self._traffic > FETCHED_BYTES
+        streams = self._streams and len(inputs) == 1 and not add
         sources = tuple(
-            Source(x.region.axes, Manner(transfer, x.terms, add or number > 0, streams, fetches and x.terms > 0))
+            Source(x.region.axes, Manner(transfer, x.terms, add or number > 0, streams, self._home))
             for number, x in enumerate(inputs)
         )
         key = y.axes, y.padding, sources
@@ -89,7 +92,7 @@ class Program:
             listed=slots != 2,
             streams=self._streams,
         )
-        jobs, cycles = self._moves[-1].last_job, self._traffic / BYTES_PER_CYCLE
+        jobs, cycles = self._moves[-1].last_job, self._traffic / _BYTES_PER_CYCLE
         run = launcher(run_moves, tables, ("int64", "int64"), jobs=jobs, cycles=cycles, threads=self._threads)
         vars(run)["nests"] = self._nests  # keeps the geometry of the steps alive
 

@@ -1,6 +1,7 @@
 """Choosing the kernel for a box, and laying out its tables. The operands of a box are y, x and the scales."""
 
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from functools import cache
 from math import isqrt, prod
 from typing import Any, NamedTuple
@@ -25,6 +26,14 @@ _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
 
+class Home(IntEnum):
+    """The nearest place that can hold all the operands."""
+
+    CORE = 0  # the caches of the cores at work
+    LAST_CACHE = 1
+    MEMORY = 2
+
+
 class Manner(NamedTuple):
     """How the elements of a box are moved."""
 
@@ -32,7 +41,7 @@ class Manner(NamedTuple):
     terms: int = 1  # inputs of one placement that are summed; none writes zeros
     add: bool = False
     streams: bool = False  # y need not stay in the cache
-    fetches: bool = False  # the operands are not in the cache
+    home: Home = Home.CORE
 
 
 class Step(NamedTuple):
@@ -136,6 +145,10 @@ def _transposer(
 
 
 def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> Step:
+    # From the last cache, a processor keeps up by itself, unless it must follow many short rows at once.
+    fetches = manner.terms > 0 and manner.home >= (
+        Home.LAST_CACHE if cut.move[0] is kernels.transposes else Home.MEMORY
+    )
     geometry = Geometry(
         panels=table(Offset, cut.panels),
         panel_count=len(cut.panels),
@@ -148,8 +161,8 @@ def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> St
         terms=manner.terms,
         add=manner.add,
         streams=manner.streams and _fills_cache_lines(cut, cut.run.extent + zeros, manner.transfer),
-        fetches=manner.fetches,
-        ahead=_ahead(cut, cut.run.extent + zeros, manner),
+        fetches=fetches,
+        ahead=_ahead(cut, cut.run.extent + zeros, manner.transfer, fetches),
     )
     packed = Packed(geometry)
     return Step(_address(manner.transfer, cut.move, packed.kind), packed, offsets)
@@ -162,12 +175,12 @@ def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry
     return compiled(kernels.kernel_for(transfer, *move), geometry, y, x, scales, x, WORDS)
 
 
-def _ahead(cut: _Cut, width: int, manner: Manner) -> int:
+def _ahead(cut: _Cut, width: int, transfer: Transfer, fetches: bool) -> int:
     """A guess at where y is written some stores later: further along the line, or in a later line."""
-    line = _line(manner.transfer)
-    if cut.move[0] is kernels.transposes and width > 2 * line:  # it writes many lines by turns
+    line = _line(transfer)
+    if cut.move[0] is kernels.transposes and width > 2 * cut.move[1]:  # it writes many lines by turns
         return line
-    distance = line * (_LINES_AHEAD_OF_MEMORY if manner.fetches else _LINES_AHEAD)
+    distance = line * (_LINES_AHEAD_OF_MEMORY if fetches else _LINES_AHEAD)
     if width >= distance or len(cut.lines) == 1 or cut.move[0] in (kernels.interleaves, kernels.deinterleaves):
         return distance
     stride = int(cut.lines[1, 0] - cut.lines[0, 0])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import layoutkit as lk
 from layoutkit.dispatch import clear_plans
 from layoutkit.kernels.movement import blocks, program
+from layoutkit.kernels.movement.steps import Home
 from tests.calls import tags
 from tests.support import assert_close, normal, physical, poisoned, stored
 
@@ -22,8 +23,8 @@ def regime(request, monkeypatch):
     """Small tensors take the ways of large ones too: many blocks, fetching and streaming."""
     if request.param == "streamed":
         monkeypatch.setattr(blocks, "BLOCK_BYTES", 2048)
-        monkeypatch.setattr(program, "FETCHED_BYTES", 0)
-        monkeypatch.setattr(program, "cache_bytes", lambda threads: 0)
+        monkeypatch.setattr(program, "home_of", lambda traffic, threads: Home.MEMORY)
+        monkeypatch.setattr(program, "outgrows_caches", lambda traffic, threads: True)
     clear_plans()
     yield
     clear_plans()
