@@ -48,9 +48,8 @@ def plan_nest(y: Region, sources: Sequence[Source]) -> Nest:
         axes, zeros = fused_axes(axes), 0
     else:
         axes, zeros = [axes.pop(lane_axis), *fused_axes(axes)], y.padding[lane_axis]
-    elements = (
-        BLOCK_BYTES // y.dtype.itemsize * (4 if len(sources) > 2 else 1)
-    )  # many layouts cannot all run far in less
+    block_bytes = BLOCK_BYTES if len(sources) <= 2 else 4 * BLOCK_BYTES  # many layouts need more room for long runs
+    elements = block_bytes // y.dtype.itemsize
     loops, edges, kinds = _tiling(axes, _block_shape(axes, zeros, elements), zeros)
 
     planned: dict[tuple[Source, _Kind], list[Step]] = {}  # a long sum repeats its sources

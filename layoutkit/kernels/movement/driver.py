@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.records import Table
-from layoutkit.kernels.simd import Pointer, Tile, address, call, fence, local, loop, stack, unrolled, where
+from layoutkit.kernels.simd import Pointer, Tile, address, call, fence, local, loop, stack, unrolled, where, words
 from layoutkit.tags import MAX_RANK
 
 _MOST_LEVELS = MAX_RANK + 1  # an axis of words may follow the others
@@ -52,9 +52,8 @@ class Tables(NamedTuple):
 
 
 def run_moves(share: Share, g: Tables, first: Pointer, second: Pointer) -> None:
-    pair, here, following = local("int64", 2), local("int64", _MOST_LEVELS), local("int64", _MOST_LEVELS)
-    pair[0], pair[1] = address(first), address(second)
-    slots = first if g.listed else pair
+    slots = first if g.listed else words((first, second))
+    here, following = local("int64", _MOST_LEVELS), local("int64", _MOST_LEVELS)
     number = 0
     for job in range(share.first, share.last):
         while job >= g.moves[number].last_job:

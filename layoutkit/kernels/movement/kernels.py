@@ -1,4 +1,7 @@
-"""The kernels that move one box of elements from x to y. They differ in how a line of y lies in x."""
+"""The kernels that move one box of elements from x to y. They differ in how a line of y lies in x.
+
+Each function runs while its kernel compiles, as an `unrolled` one does. A length or width of None is a whole vector.
+"""
 
 from collections.abc import Callable
 from functools import cache
@@ -46,21 +49,21 @@ def short_runs(corner: Cursor, lanes: int) -> None:
     """Each line is side by side in x too, and fits in one vector. With one lane, this serves any strides at all."""
     g = corner.g
 
-    def move_lines(length: Any, width: Any, streams: Any = False, fetches: Any = False, group: int = _GROUP) -> None:
-        def move_group(first: Tile) -> None:
-            for line in range(group):
-                _move_vector(corner.moved_by(g.lines[first + line]), 0, lanes, length, width, streams, fetches)
+    def move_line(line: Tile, length: Any, width: Any, streams: Any = False, fetches: Any = False) -> None:
+        _move_vector(corner.moved_by(g.lines[line]), 0, lanes, length, width, streams, fetches)
 
-        loop(0 if group > 1 else grouped, grouped if group > 1 else g.line_count, group, move_group)
+    def move_groups(length: Any, width: Any) -> None:
+        loop(0, grouped, _GROUP, lambda first: [move_line(first + line, length, width) for line in range(_GROUP)])
 
     # In the cache, instructions set the pace, so most lines go in groups and test no flag.
     grouped = where(g.streams | g.fetches == 0, g.line_count & -_GROUP, 0)
     first_case(
-        (g.length == lanes, lambda: move_lines(None, None)),
-        (g.width == lanes, lambda: move_lines(g.length, None)),
-        (True, lambda: move_lines(g.length, g.width)),
+        (g.length == lanes, lambda: move_groups(None, None)),
+        (g.width == lanes, lambda: move_groups(g.length, None)),
+        (True, lambda: move_groups(g.length, g.width)),
     )
-    move_lines(g.length, g.width, corner.can_stream(0, lanes), g.fetches, group=1)
+    streams = corner.can_stream(0, lanes)
+    loop(grouped, g.line_count, 1, lambda line: move_line(line, g.length, g.width, streams, g.fetches))
 
 
 def paired_runs(corner: Cursor, lanes: int) -> None:
@@ -120,7 +123,7 @@ def _move_vector(
 def transposes(corner: Cursor, lanes: int, lines: int) -> None:
     """The lines are side by side in x, element by element. A tile is `lanes` elements of `lines` lines."""
     g, streams = corner.g, corner.can_stream(0, lanes)
-    side = min(lines, lanes // 2, host.VECTOR_BYTES * 4 // corner.x.dtype.bitwidth)
+    side = min(lines, lanes // 2, host.VECTOR_BYTES * 4 // corner.x.dtype.bitwidth)  # at most half a register
 
     def move_tile(_: Tile, position: Tile) -> Tile:
         line, first = position

@@ -81,7 +81,7 @@ def period_of(axes: Axes) -> int:
 
 def strides_of(axes: Axes, indices: int, first: int = 0) -> tuple[int, ...]:
     """How far this many indices take each operand."""
-    return tuple([a.offset(first + indices) - a.offset(first) if a.blocks else indices * a.stride for a in axes])
+    return tuple([axis.offset(first + indices) - axis.offset(first) for axis in axes])
 
 
 def _largest_block_left(axis: Axis, first: int, final: int) -> int:

@@ -51,9 +51,9 @@ class Step(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    """A box as panels of lines, and the function of `kernels` that moves a panel, with its arguments."""
+    """A box as panels of lines."""
 
-    move: tuple[Any, ...]
+    move: tuple[Any, ...]  # the function of `kernels` that moves a panel, its lanes, and any other arguments
     run: Loop
     lines: Offsets
     panels: Offsets
