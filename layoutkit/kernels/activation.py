@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.nonlinear import activate, activation_gradient
-from layoutkit.kernels.operands import adds_directly, ceil_div, deliver, finished
-from layoutkit.kernels.simd import Pointer, at_most, load_rows, unrolled
+from layoutkit.kernels.operands import PREFETCH_BYTES, ceil_div, deliver, finished, storing, writing
+from layoutkit.kernels.simd import Pointer, at_most, load_rows, prefetch, unrolled
 from layoutkit.kernels.simd.loops import loop
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request
@@ -21,7 +22,7 @@ _PIECEWISE_LINEAR = ("relu", "relu6", "leaky_relu")
 class Flat(NamedTuple):
     size: int
     slope: float
-    add: int
+    writing: int
 
 
 @unrolled
@@ -32,14 +33,19 @@ def _map(kind: str, share: Any, g: Any, dy: Pointer | None, x: Pointer, result: 
             values = activate(kind, values, g.slope)
         else:
             values = activation_gradient(kind, load_rows(dy + at, x.lanes, rows, None, count), values, g.slope)
-        deliver(result + at, x.lanes, values, count, g.add)
+        deliver(result + at, x.lanes, values, count, mode)
 
     start, stop = share.first * _JOB, at_most(share.last * _JOB, g.size)
     end_of_tiles = stop & -(_ROWS * x.lanes)
-    for at in loop(start, end_of_tiles, _ROWS * x.lanes):
-        step(at, _ROWS, None)
-    for at in loop(end_of_tiles, stop, x.lanes):
-        step(at, 1, stop - at)
+    ahead, line = (nbytes * 8 // x.dtype.bitwidth for nbytes in (PREFETCH_BYTES, host.LINE_BYTES))
+    with storing(g.writing, result, x, dy) as mode:
+        for at in loop(start, end_of_tiles, _ROWS * x.lanes):
+            for source in filter(None, (x, dy)):
+                for offset in range(ahead, ahead + _ROWS * x.lanes, line):
+                    prefetch(source + at + offset, 2)
+            step(at, _ROWS, None)
+        for at in loop(end_of_tiles, stop, x.lanes):
+            step(at, 1, stop - at)
 
 
 @cache
@@ -77,7 +83,7 @@ def _plan(
     size = common.layout.size
     run = launcher(
         kernel,
-        Flat(size, problem.slope, adds_directly(request, result)),
+        Flat(size, problem.slope, writing(request, result, aligned=True)),
         [problem.dtype] * len(operands),
         jobs=ceil_div(size, _JOB),
         cycles=size * problem.dtype.itemsize * (0.08 if problem.kind in _PIECEWISE_LINEAR else 0.25),

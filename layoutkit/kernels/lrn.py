@@ -6,7 +6,7 @@ operands it is the other way round. Each window is summed afresh, so no channel 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -16,16 +16,20 @@ from layoutkit.kernels import host
 from layoutkit.kernels.elementary import power, power_minus_three_quarters
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.operands import (
-    adds_directly,
+    STREAM,
     ceil_div,
     channel_lanes,
     channel_offsets,
     deliver,
+    fills_lines,
     finished,
     first_lanes,
+    holds_whole_vectors,
     is_planar,
     pixel_stride,
     settle,
+    storing,
+    writing,
 )
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
@@ -33,6 +37,7 @@ from layoutkit.kernels.simd import (
     Tile,
     at_most,
     columns,
+    fetched,
     fma,
     join,
     load_rows,
@@ -41,6 +46,7 @@ from layoutkit.kernels.simd import (
     store,
     store_rows,
     unrolled,
+    when,
     where,
 )
 from layoutkit.kernels.simd.loops import Variable, divide, loop
@@ -49,6 +55,7 @@ from layoutkit.plan import Plan, Request
 from layoutkit.problems import Lrn, LrnBackward, Problem
 
 _ROWS = 4  # vectors in flight, to hide the latency of the power
+_PLANAR_VECTORS = 8  # of a plane, at least; memory is slow to give shorter stretches
 _SHEET_BYTES = host.L1_BYTES // 4
 
 
@@ -79,7 +86,7 @@ class Geometry(NamedTuple):
     scale: float  # alpha / size
     beta: float
     k: float
-    add: int
+    writing: int
 
 
 class Spot(NamedTuple):
@@ -98,10 +105,10 @@ class Spot(NamedTuple):
         parts = [load_rows(at, steps, _ROWS, lanes, count) for at, steps, count in self._pieces(operand, strides)]
         return join(*parts) if self.pieces == 2 else parts[0]
 
-    def write(self, result: Pointer, tile: Tile) -> None:
+    def write(self, result: Pointer, tile: Tile, mode: Tile) -> None:
         lanes = result.lanes // self.pieces
         for piece, (at, steps, count) in enumerate(self._pieces(result, self.g.result)):
-            deliver(at, steps, columns(tile, piece * lanes, lanes), count, self.g.add)
+            deliver(at, steps, columns(tile, piece * lanes, lanes), count, mode)
 
     def prefetch(self, operand: Pointer, strides: Any) -> None:
         """Start fetching the same spot of the next patch."""
@@ -144,34 +151,52 @@ def _spots(g: Any, job: Tile, lanes: int, pieces: int) -> Iterator[Spot]:
 
 @unrolled
 def _normalize(pieces: int, quick: bool, share: Any, g: Any, dy: Pointer | None, x: Pointer, result: Pointer) -> None:
-    """y = x * base ** -beta; and dx = dy * base ** -beta - 2 scale beta x * (the sum of dy * y / base over the windows
-    that hold x)."""
-    squares, shares, direct = (share.scratch + g.margin + sheet * g.sheet for sheet in range(3))
+    g = fetched(g)
     for at in loop(0, g.margin + g.sheet * (1 if dy is None else 2), x.lanes):
         store(share.scratch + at, splat(0, x))
+    with storing(g.writing, result, x, dy) as mode:
+        for job in loop(share.first, share.last):
+            _normalize_patch(partial(_spots, g, job, x.lanes, pieces), quick, g, share.scratch, dy, x, result, mode)
 
-    for job in loop(share.first, share.last):
-        for spot in _spots(g, job, x.lanes, pieces):
-            values = spot.read(x, g.x)
-            spot.keep(squares, values * values)
 
-        for spot in _spots(g, job, x.lanes, pieces):
-            spot.prefetch(x, g.x)
+def _normalize_patch(
+    spots: Callable[[], Iterator[Spot]],
+    quick: bool,
+    g: Any,
+    scratch: Pointer,
+    dy: Pointer | None,
+    x: Pointer,
+    result: Pointer,
+    mode: Tile,
+) -> None:
+    """With base = k + scale * (a window's sum of x²) and factor = base ** -beta:
+
+    y = x * factor
+    dx = dy * factor - 2 * scale * beta * x * (the sum of dy * y / base over the windows that hold x)
+    """
+    squares, shares, direct = (scratch + g.margin + sheet * g.sheet for sheet in range(3))
+    for spot in spots():
+        values = spot.read(x, g.x)
+        spot.keep(squares, values * values)
+
+    for spot in spots():
+        spot.prefetch(x, g.x)
+        with when(mode != STREAM):
             spot.prefetch(result, g.result)
-            base = fma(spot.window_sum(squares, g.before, g.after), g.scale, g.k)
-            factor = power_minus_three_quarters(base) if quick else power(base, -g.beta)
-            if dy is None:
-                spot.write(result, spot.read(x, g.x) * factor)
-            else:
-                spot.prefetch(dy, g.dy)
-                scaled = spot.read(dy, g.dy) * factor
-                spot.keep(direct, scaled)
-                spot.keep(shares, first_lanes(scaled * spot.read(x, g.x) / base, spot.count))
+        base = fma(spot.window_sum(squares, g.before, g.after), g.scale, g.k)
+        factor = power_minus_three_quarters(base) if quick else power(base, -g.beta)
+        if dy is None:
+            spot.write(result, spot.read(x, g.x) * factor, mode)
+        else:
+            spot.prefetch(dy, g.dy)
+            scaled = spot.read(dy, g.dy) * factor
+            spot.keep(direct, scaled)
+            spot.keep(shares, first_lanes(scaled * spot.read(x, g.x) / base, spot.count))
 
-        if dy is not None:
-            for spot in _spots(g, job, x.lanes, pieces):
-                indirect = spot.window_sum(shares, g.after, g.before) * (g.scale * g.beta * -2)
-                spot.write(result, fma(indirect, spot.read(x, g.x), spot.recall(direct)))
+    if dy is not None:
+        for spot in spots():
+            indirect = spot.window_sum(shares, g.after, g.before) * (g.scale * g.beta * -2)
+            spot.write(result, fma(indirect, spot.read(x, g.x), spot.recall(direct)), mode)
 
 
 @cache
@@ -215,9 +240,10 @@ def _plan(request: Request[Problem], problem: Lrn, given: list[Placement]) -> Pl
     lanes, itemsize, planar = host.lanes_of(problem.dtype), problem.dtype.itemsize, _planar(operands)
     pieces = 1 if planar else lanes // (channel_lanes(operands) or lanes)
 
-    unit = lanes if planar else _ROWS
+    unit = _PLANAR_VECTORS * lanes if planar else _ROWS
     patch = unit * min(max(_SHEET_BYTES // (channels * unit * itemsize), 1), ceil_div(pixels, unit))
     if planar:
+        patch = min(patch, ceil_div(pixels, lanes) * lanes)
         pitch, height, margin = patch, channels, max(before, after) * patch
     else:
         margin = ceil_div(max(before, after), lanes) * lanes
@@ -231,11 +257,12 @@ def _plan(request: Request[Problem], problem: Lrn, given: list[Placement]) -> Pl
         starts = channel_offsets(operand, lanes // pieces, ceil_div(channels, lanes) * pieces)
         return Strides(image, patch * pixel, pixel, starts)
 
+    aligned = fills_lines(result, *strides(result)[::2]) if planar else holds_whole_vectors(result, lanes // pieces)
     patches, backward = ceil_div(pixels, patch), len(inputs) == 2
     geometry = Geometry(
         *(strides(inputs[0]), strides(result), strides(inputs[-1])),
         *(planar, channels, pixels, patch, patches, pitch, pitch if planar else 1, margin, sheet, before, after),
-        *(problem.alpha / problem.size, problem.beta, problem.k, adds_directly(request, result)),
+        *(problem.alpha / problem.size, problem.beta, problem.k, writing(request, result, aligned)),
     )
     quick = problem.beta == 0.75 and problem.k >= np.finfo(problem.dtype).smallest_normal.item()
     run = launcher(

@@ -1,7 +1,9 @@
 """What the kernels that keep each channel apart share: choosing their operands' placements, and storing a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from math import gcd
 from typing import Any
 
@@ -11,10 +13,26 @@ from numpy.typing import NDArray
 from layoutkit.kernels import host
 from layoutkit.kernels.grid import grid_of, vector_blocked
 from layoutkit.kernels.padding import with_zeroed_padding
-from layoutkit.kernels.simd import Pointer, Tile, at_most, either, lane_numbers, load_rows, store_rows, where
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    address,
+    at_most,
+    fence,
+    first_case,
+    lane_numbers,
+    load_rows,
+    store_rows,
+    stream_rows,
+    when,
+    where,
+)
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Plan, Request
 from layoutkit.problems import Problem
+
+WRITE, ADD, STREAM = range(3)  # ways to store a result; the last goes past the caches
+PREFETCH_BYTES = 4096  # the processor's own prefetcher stops at the end of each page
 
 Suitable = Callable[[Sequence[Placement]], bool]
 
@@ -36,29 +54,67 @@ def settle(operands: Sequence[Placement], suitable: Suitable) -> list[Placement]
     return chosen
 
 
-def adds_directly(request: Request[Problem], result: Placement) -> bool:
-    """Whether the kernel itself accumulates into the first result."""
+def writing(request: Request[Problem], result: Placement | None, aligned: bool) -> int:
+    """How the kernel is to store the first result. `aligned`: its vectors are, if its address is."""
     target = request.targets[0]
-    return target is not None and target.add and result is target.placement
+    if target is None or result is not target.placement:
+        return WRITE
+    if target.add:
+        return ADD
+    outgrows_caches = result.size * result.dtype.itemsize > host.L2_BYTES * request.threads
+    return STREAM if aligned and outgrows_caches else WRITE
+
+
+def fills_lines(placement: Placement, *lengths: int) -> bool:
+    """Whether the operand is dense, and stretches of these lengths are whole cache lines."""
+    return placement.dense and not any(length * placement.dtype.itemsize % host.LINE_BYTES for length in lengths)
+
+
+def holds_whole_vectors(placement: Placement, lanes: int) -> bool:
+    """Whether the operand is dense, and made of whole vectors of channels, each aligned if the first one is."""
+    batch, channels, *spatial = placement.axes
+    lengths = [channels.extent, *[axis.stride for axis in (batch, *spatial)]]
+    lengths += [channels.stride] if channels.blocks else []
+    return placement.dense and not any(length % lanes for length in lengths)
 
 
 def finished(plan: Plan, request: Request[Problem]) -> Plan:
-    """The plan of a kernel that obeys `adds_directly`, and leaves the padding alone."""
-    if (result := plan.results[0]) is not None and adds_directly(request, result):
-        plan = replace(plan, adds=(0, *plan.adds))
+    """The plan of a kernel that obeys `writing`, and leaves the padding alone."""
+    if writing(request, plan.results[0], False) == ADD:
+        plan = replace(plan, adds=(0,))
     return with_zeroed_padding(plan, request.threads)
 
 
-def deliver(pointer: Pointer, step: Any, tile: Tile, count: Any, add: Any) -> None:
-    """`store_rows`, or with `add` an accumulation."""
-    total = either(add, lambda: tile + load_rows(pointer, step, tile.rows, tile.lanes, count), lambda: tile)
-    store_rows(pointer, step, total, count)
+@contextmanager
+def storing(mode: Tile, result: Pointer, *inputs: Pointer | None) -> Iterator[Tile]:
+    """The mode for this call. Only an aligned result can be streamed, and one that is an input is cached anyway."""
+    unfit = (address(result) & (host.LINE_BYTES - 1)) != 0
+    for source in filter(None, inputs):
+        unfit |= address(source) == address(result)
+    yield where((mode == STREAM) & unfit, WRITE, mode)
+    with when(mode == STREAM):
+        fence()
+
+
+def deliver(pointer: Pointer, step: Any, tile: Tile, count: Any, mode: Any) -> None:
+    """`store_rows`, in one of the modes."""
+    streams = mode == STREAM
+    if count is not None and isinstance(mode, Tile):
+        streams &= count >= tile.lanes
+    first_case(
+        (
+            mode == ADD,
+            lambda: store_rows(pointer, step, tile + load_rows(pointer, step, tile.rows, tile.lanes, count), count),
+        ),
+        (streams, lambda: stream_rows(pointer, step, tile)),
+        (True, lambda: store_rows(pointer, step, tile, count)),
+    )
 
 
 def pixel_stride(placement: Placement) -> int | None:
     """The step from each pixel of an image to the next, if it is always the same."""
     axes = [axis for axis in placement.axes[2:] if axis.extent > 1]
-    pairs = zip(axes, axes[1:], strict=False)
+    pairs = pairwise(axes)
     if any(axis.blocks for axis in (placement.axes[0], *axes)) or any(
         a.stride != b.extent * b.stride for a, b in pairs
     ):

@@ -12,14 +12,18 @@ from typing import Any, NamedTuple
 from layoutkit.kernels.grid import pixel_strides, three_axes
 from layoutkit.kernels.launch import Share, launcher, parts_for
 from layoutkit.kernels.operands import (
-    adds_directly,
+    ADD,
+    WRITE,
     ceil_div,
     channel_lanes,
     channel_offsets,
     channel_run,
     deliver,
     finished,
+    holds_whole_vectors,
     settle,
+    storing,
+    writing,
 )
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
@@ -29,7 +33,9 @@ from layoutkit.kernels.simd import (
     at_most,
     convert,
     either,
+    fetched,
     load_rows,
+    prefetch,
     splat,
     unrolled,
     when,
@@ -65,7 +71,7 @@ class Geometry(NamedTuple):
     band: int  # vectors
     bands: int
     count_padding: int
-    add: int
+    writing: int
 
 
 class Taps(NamedTuple):
@@ -100,9 +106,13 @@ class Channels(NamedTuple):
         steps = self.steps(strides)
         return lambda *pixel: load_rows(self.at(operand, strides, *pixel), steps, self.rows, self.lanes, self.count)
 
-    def writer(self, operand: Pointer, strides: Any, add: Any) -> Callable[..., None]:
+    def writer(self, operand: Pointer, strides: Any, mode: Any) -> Callable[..., None]:
         steps = self.steps(strides)
-        return lambda tile, *pixel: deliver(self.at(operand, strides, *pixel), steps, tile, self.count, add)
+        return lambda tile, *pixel: deliver(self.at(operand, strides, *pixel), steps, tile, self.count, mode)
+
+    def prefetch(self, operand: Pointer, strides: Any, rows_down: Tile, *pixel: Tile) -> None:
+        for step in self.steps(strides):
+            prefetch(self.at(operand, strides, *pixel) + rows_down * strides.height + step, 2)
 
     def full(self, value: Any, like: Any) -> Tile:
         return splat(value, like, self.lanes, self.rows)
@@ -125,15 +135,23 @@ def _cells(depth: Taps, height: Taps, width: Taps) -> Iterator[tuple[Tile, Tile,
     return ((d, h, w) for d in depth() for h in height() for w in width())
 
 
-def _tiles(g: Any, plane: Tile, lanes: int) -> Iterator[Channels]:
-    """The channels of one image's band: whole tiles, and then single vectors."""
+Band = Callable[[], Iterator[Channels]]
+
+
+def _band(g: Any, plane: Tile, lanes: int) -> Band:
+    """A loop over the channels of one image's band: whole tiles, and then single vectors."""
     image, band = divide(plane, g.bands)
     first, channels = band * g.band, at_most((band + 1) * g.band * lanes, g.channels)
     end_of_tiles = first + (channels - first * lanes) / (_ROWS * lanes) * _ROWS
-    for vector in loop(first, end_of_tiles, _ROWS):
-        yield Channels(image, vector, _ROWS, lanes, None)
-    for vector in loop(end_of_tiles, _steps_to_cover(channels, lanes)):
-        yield Channels(image, vector, 1, lanes, channels - vector * lanes)
+    end = _steps_to_cover(channels, lanes)
+
+    def tiles() -> Iterator[Channels]:
+        for vector in loop(first, end_of_tiles, _ROWS):
+            yield Channels(image, vector, _ROWS, lanes, None)
+        for vector in loop(end_of_tiles, end):
+            yield Channels(image, vector, 1, lanes, channels - vector * lanes)
+
+    return tiles
 
 
 def _weight(window: Sequence[Taps], like: Pointer) -> Tile:
@@ -162,15 +180,17 @@ def _average(tile: Channels, x: Pointer, g: Any, window: Sequence[Taps]) -> Tile
 
 @unrolled
 def _pool(is_max: bool, lanes: int, share: Any, g: Any, x: Pointer, y: Pointer) -> None:
-    for plane, first, last in segments(share.first, share.last, g.depth.out * g.height.out):
-        for row in loop(first, last):
-            d, h = divide(row, g.height.out)
-            depth, height = _taps(g, g.depth, d), _taps(g, g.height, h)
-            for tile in _tiles(g, plane, lanes):
-                write = tile.writer(y, g.y, g.add)
+    g = fetched(g)
+    with storing(g.writing, y) as mode:
+        for plane, first, last in segments(share.first, share.last, g.depth.out * g.height.out):
+            band = _band(g, plane, lanes)
+            for row in loop(first, last):
+                d, h = divide(row, g.height.out)
+                depth, height = _taps(g, g.depth, d), _taps(g, g.height, h)
                 for w in loop(0, g.width.out):
                     window = depth, height, _taps(g, g.width, w)
-                    write((_maximum if is_max else _average)(tile, x, g, window), d, h, w)
+                    for tile in band():
+                        tile.writer(y, g.y, mode)((_maximum if is_max else _average)(tile, x, g, window), d, h, w)
 
 
 def _cell_number(g: Any, d: Tile, h: Tile, w: Tile) -> Tile:
@@ -191,50 +211,54 @@ def _winners(tile: Channels, x: Pointer, g: Any, window: Sequence[Taps]) -> Tile
 @unrolled
 def _scatter(is_max: bool, lanes: int, share: Any, g: Any, dy: Pointer, x: Pointer, dx: Pointer) -> None:
     """A thread owns rows `top` to `bottom` of dx, at every depth. It visits each window that reaches them, in order."""
+    g = fetched(g)
     span = (g.height.kernel - 1) * g.height.dilation + 1
     for plane, top, bottom in segments(share.first, share.last, g.height.size):
         first = _steps_to_cover(at_least(top + g.height.before - span + 1, 0), g.height.stride)
         last = at_most(_steps_to_cover(bottom + g.height.before, g.height.stride), g.height.out)
+        band = _band(g, plane, lanes)
         cleared = Variable(top)  # rows are cleared just before their first use, so that they are still in the cache
         for h in loop(at_most(first, last), last + 1):
             height = _taps(g, g.height, h)
             needed = where(h == last, bottom, at_most(height.stop, bottom))
-            for tile in _tiles(g, plane, lanes):
-                with when(g.add == 0):
-                    _clear(tile, dx, g, cleared.value, needed)
-                with when(h < last):
-                    _scatter_row(is_max, tile, g, dy, x, dx, h, height, (top, bottom))
+            with when(g.writing != ADD):
+                _clear(band, dx, g, cleared.value, needed)
+            with when(h < last):
+                _scatter_row(is_max, band, g, dy, x, dx, h, height, (top, bottom))
             cleared.value = at_least(needed, cleared.value)
 
 
-def _clear(tile: Channels, dx: Pointer, g: Any, top: Tile, bottom: Tile) -> None:
-    write = tile.writer(dx, g.dx, False)
+def _clear(band: Band, dx: Pointer, g: Any, top: Tile, bottom: Tile) -> None:
     for d in loop(0, g.depth.size):
         for h in loop(top, bottom):
             for w in loop(0, g.width.size):
-                write(tile.full(0, dx), d, h, w)
+                for tile in band():
+                    tile.writer(dx, g.dx, WRITE)(tile.full(0, dx), d, h, w)
 
 
 def _scatter_row(
-    is_max: bool, tile: Channels, g: Any, dy: Pointer, x: Pointer, dx: Pointer, h: Tile, height: Taps, owned: Any
+    is_max: bool, band: Band, g: Any, dy: Pointer, x: Pointer, dx: Pointer, h: Tile, height: Taps, owned: Any
 ) -> None:
     top, bottom = owned
     skipped = _steps_to_cover(at_least(top - height.start, 0), height.step) * height.step
     own_rows = height._replace(start=height.start + skipped, stop=at_most(height.stop, bottom))
-    read, accumulate = tile.reader(dy, g.y), tile.writer(dx, g.dx, True)
     for d in loop(0, g.depth.out):
         depth = _taps(g, g.depth, d)
         for w in loop(0, g.width.out):
             width = _taps(g, g.width, w)
-            window, gradient = (depth, height, width), read(d, h, w)
-            if is_max:
-                winners = _winners(tile, x, g, window)
-                for cell in _cells(depth, own_rows, width):
-                    accumulate(where(winners == _cell_number(g, *cell), gradient, 0), *cell)
-            else:
-                gradient *= _weight(window, dy)
-                for cell in _cells(depth, own_rows, width):
-                    accumulate(gradient, *cell)
+            window = depth, height, width
+            for tile in band():
+                gradient, accumulate = tile.reader(dy, g.y)(d, h, w), tile.writer(dx, g.dx, ADD)
+                if is_max:
+                    winners = _winners(tile, x, g, window)
+                    for cell in _cells(depth, own_rows, width):
+                        accumulate(where(winners == _cell_number(g, *cell), gradient, 0), *cell)
+                        tile.prefetch(x, g.x, g.height.stride, *cell)
+                        tile.prefetch(dx, g.dx, g.height.stride, *cell)
+                else:
+                    gradient *= _weight(window, dy)
+                    for cell in _cells(depth, own_rows, width):
+                        accumulate(gradient, *cell)
 
 
 @cache
@@ -301,7 +325,7 @@ def _launcher(
     geometry = Geometry(
         *(strides(x), strides(y), strides(dx or x), depth, height, width, channels, band, bands),
         count_padding=isinstance(problem, AvgPool) and problem.count_include_pad,
-        add=adds_directly(request, dx or y),
+        writing=writing(request, dx or y, aligned=dx is None and holds_whole_vectors(y, lanes)),
     )
     kernel = (_forward if dx is None else _backward)(isinstance(problem, MaxPool), lanes)
     dtypes = [problem.dtype] * (2 if dx is None else 3)

@@ -1,8 +1,9 @@
 """The kernel of all four passes.
 
-Each channel is measured from an origin near its values: its given mean, or else its first element. Sums are in float64,
-and the origin is subtracted before anything is squared or scaled, so a large mean costs no accuracy. The pixels are cut
-into parts that depend only on the shape, and the parts' sums are added in order, so threads do not change the bits.
+Each channel is measured from an origin near its values: its given mean, or else its first element. Long sums are in
+float64, and the origin is subtracted before anything is squared or scaled, so a large mean costs no accuracy. The
+pixels are cut into parts that depend only on the shape, and the parts' sums are added in order, so the number of
+threads does not change the bits.
 """
 
 from collections.abc import Callable
@@ -10,10 +11,10 @@ from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
-from layoutkit.kernels.batch_norm.sweep import Strides, Sweep, columns_of
+from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.nonlinear import activate
-from layoutkit.kernels.operands import deliver, first_lanes
+from layoutkit.kernels.operands import deliver, first_lanes, storing
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -22,6 +23,7 @@ from layoutkit.kernels.simd import (
     at_most,
     convert,
     either,
+    fetched,
     fma,
     load,
     load_rows,
@@ -38,6 +40,8 @@ from layoutkit.kernels.simd import (
 from layoutkit.kernels.simd.loops import Variable, loop, segments
 
 BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables go on the stack
+_SUMMED = 64  # vectors that are summed before a move to float64
+_STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
 
@@ -57,7 +61,7 @@ class Geometry(NamedTuple):
     apply: int  # whether it writes the results
     eps: float
     slope: float
-    add: int
+    writing: int
 
 
 class Operands(NamedTuple):
@@ -107,8 +111,8 @@ def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
                 for result, summary in zip(p.summaries, summaries, strict=True):
                     with when((address(result) != 0) & (first == 0)):
                         store(result + band.first + at, convert(summary, result), band.channels - at)
-            with when(address(p.result)):
-                _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.count)), tables)
+            with when(address(p.result)), storing(g.writing, p.result, p.x, p.dy) as mode:
+                _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.count)), tables, mode)
 
 
 def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
@@ -117,15 +121,9 @@ def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
             store(origins + at, load(p.mean + band.first + at, None, band.channels - at))
         return
     zero = convert(0, "int64")
-    for column in columns_of(g.sweep, origins.lanes, *band, zero, zero + 1):
+    for column in columns_of(g.sweep, origins.lanes, *band, zero, zero + 1, 1):
         values = load(column.locate(p.x, g.x, 0), None, column.channels)
-        store(origins + column.channel, where(abs(values) < inf, values, 0))
-
-
-def _terms(p: Operands, deviation: Tile, dy: Any) -> list[tuple[Tile, Any]]:
-    """What is summed over a channel, as products."""
-    moments = [(deviation, 1), (deviation, deviation)] if p.mean is None else []
-    return moments if dy is None else [*moments, (dy, 1), (dy, deviation)]
+        store(origins + column.channel, _finite(values))
 
 
 def _term_count(p: Operands) -> int:
@@ -138,17 +136,38 @@ def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> N
     for at in loop(0, band.channels, lanes):
         store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at), ledger)), band.channels - at)
 
-    for column in columns_of(g.sweep, lanes, *band, part * g.part, at_most((part + 1) * g.part, g.count)):
-        origin, sums = convert(column.spread(origins), ledger), Variable(zeros)
-        for pixel, count, partial in column.vectors():
-            deviation = first_lanes(
-                convert(load(column.locate(p.x, g.x, pixel), None, count), ledger) - origin, partial
-            )
-            dy = p.dy and convert(load(column.locate(p.dy, g.dy, pixel), None, count), ledger)
-            terms = zip(_terms(p, deviation, dy), sums.value, strict=True)
-            sums.value = stack(*[fma(*factors, total) for factors, total in terms])
-        for row, total in enumerate(sums.value):
+    pixels = part * g.part, at_most((part + 1) * g.part, g.count)
+    for column in columns_of(g.sweep, lanes, *band, *pixels, _SUMMED * g.sweep.fold):
+        for row, total in enumerate(_column_sums(g, p, column, column.spread(origins))):
             column.collect(ledger + row * g.pitch, total)
+
+
+def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile]:
+    """With d = x - origin, the sums of d and d² unless the statistics are given, and of dy and dy * d if there is a dy.
+
+    A column is short, so it is summed in the operands' dtype, about its own first vector, and then moved to the origin.
+    """
+    pivot = origin
+    if p.mean is None:
+        pivot = _finite(load(column.locate(p.x, g.x, column.start), None, column.first_count()))
+    running = Variable(splat(0, p.x, None, _term_count(p)))
+    for pixel, count, partial in column.vectors():
+        d = first_lanes(column.read(p.x, g.x, pixel, count) - pivot, partial)
+        factors = [d] * (p.mean is None) + ([column.read(p.dy, g.dy, pixel, count)] if p.dy else [])
+        running.value += stack(*[term for factor in factors for term in (factor, factor * d)])
+
+    sums = list(convert(running.value, p.ledger))
+    if p.mean is None:
+        shift = convert(pivot, p.ledger) - convert(origin, p.ledger)
+        about_pivot, sums[0] = sums[0], fma(column.lengths(p.ledger), shift, sums[0])
+        sums[1] += shift * (about_pivot + sums[0])
+        if p.dy:
+            sums[3] += shift * sums[2]
+    return sums
+
+
+def _finite(values: Tile) -> Tile:
+    return where(abs(values) < inf, values, 0)
 
 
 def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tuple[Tile, ...]]:
@@ -162,7 +181,7 @@ def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tu
         return Factors(given(p.mean), given(p.gamma, 1) / sqrt(given(p.var) + g.eps), given(p.beta), None), ()
 
     totals = Variable(splat(0, p.ledger, lanes, _term_count(p)))
-    for part in loop(0, g.parts * at_most(address(p.ledger), 1)):
+    for part in loop(0, where(address(p.ledger) == 0, 0, g.parts)):
         totals.value += load_rows(
             p.ledger + part * LEDGER_ROWS * g.pitch + channel, g.pitch, _term_count(p), lanes, count
         )
@@ -184,22 +203,26 @@ def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tu
     return Factors(centre, gain, -scale * dbeta * weight - lost * gain, scale), (dgamma, dbeta)
 
 
-def _apply(activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors) -> None:
+def _apply(
+    activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors, mode: Tile
+) -> None:
     reads_x = p.dy is None or p.mean is None
-    for column in columns_of(g.sweep, p.x.lanes, *band, *pixels):
+    for column in columns_of(
+        g.sweep, p.x.lanes, *band, *pixels, where(g.sweep.run > p.x.lanes, _STINT, g.sweep.pixels)
+    ):
         centre, gain, offset, dy_gain = map(column.spread, tables)
         for pixel, count, _ in column.vectors():
             if reads_x:
-                value = fma(load(column.locate(p.x, g.x, pixel), None, count) - centre, gain, offset)
+                value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
             if p.dy is not None:
-                dy = load(column.locate(p.dy, g.dy, pixel), None, count)
+                dy = column.read(p.dy, g.dy, pixel, count)
                 value = fma(dy, dy_gain, value) if reads_x else dy * dy_gain
-            deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, g.add)
+            deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, mode)
 
 
 @unrolled
 def _run(activation: str | None, share: Any, g: Any, *operands: Any) -> None:
-    _normalize(activation, share, g, Operands(*operands))
+    _normalize(activation, share, fetched(g), Operands(*operands))
 
 
 P = Pointer

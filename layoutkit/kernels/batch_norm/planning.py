@@ -11,7 +11,16 @@ from layoutkit.kernels.batch_norm import kernel
 from layoutkit.kernels.batch_norm.kernel import BAND_BYTES, LEDGER_ROWS, Geometry
 from layoutkit.kernels.batch_norm.sweep import Strides, Sweep
 from layoutkit.kernels.launch import launcher, parts_for
-from layoutkit.kernels.operands import adds_directly, ceil_div, channel_run, finished, is_planar, pixel_stride, settle
+from layoutkit.kernels.operands import (
+    ceil_div,
+    channel_run,
+    fills_lines,
+    finished,
+    is_planar,
+    pixel_stride,
+    settle,
+    writing,
+)
 from layoutkit.memory import Block
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Plan, Request
@@ -25,7 +34,6 @@ _KERNELS: dict[type, Callable[..., None]] = {
 }
 _MAX_PARTS = 64
 _PART_ELEMENTS = 2**14  # of one run, at least; a smaller part would spend its time on the ledger
-_STINT = 8  # pixels; each may be a stream of its own, and prefetchers follow only so many
 
 
 def plan(request: Request[Normalization]) -> Plan:
@@ -55,7 +63,7 @@ def plan(request: Request[Normalization]) -> Plan:
         apply=True,
         eps=problem.eps,
         slope=DEFAULT_SLOPE,
-        add=result is not None and adds_directly(request, result),
+        writing=writing(request, result, aligned=result is not None and _aligned(result, sweep, strides[2])),
     )
     dtypes = [problem.dtype] * (len(request.inputs) + len(request.targets))
     launch = partial(launcher, jobs=bands * parts, cycles=cycles, threads=request.threads)
@@ -106,7 +114,13 @@ def _sweep(operands: Sequence[Placement]) -> tuple[Sweep, list[Strides]]:
     whole_runs = channels % run == 0 or all(operand.has_padding for operand in operands)
     halved = 2 * run == lanes and whole_runs and all(operand.pixel == run for operand in strides)
     pixels = max(pixels, 1)
-    return Sweep(pixels, run, lanes if planar else 2 if halved else 1, pixels if run <= lanes else _STINT), strides
+    return Sweep(pixels, run, lanes if planar else 2 if halved else 1), strides
+
+
+def _aligned(result: Placement, sweep: Sweep, strides: Strides) -> bool:
+    """Whether every whole vector starts on a multiple of its size. Parts start on multiples of 16 pixels."""
+    images = (sweep.pixels * strides.pixel, strides.image) if sweep.fold > 1 else (strides.pixel, strides.image)
+    return fills_lines(result, strides.run, *images)
 
 
 def _band(sweep: Sweep, x: Placement, threads: int, measures: bool) -> int:

@@ -7,20 +7,24 @@ vector, the vector is folded: it holds that run for several pixels.
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from layoutkit.kernels.operands import PREFETCH_BYTES, first_lanes
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
+    at_least,
     at_most,
     columns,
     either,
     join,
     load,
+    prefetch,
     splat,
     store,
     sum_lanes,
     when,
+    where,
 )
-from layoutkit.kernels.simd.loops import loop, segments
+from layoutkit.kernels.simd.loops import divide, loop, segments
 
 
 class Strides(NamedTuple):
@@ -35,7 +39,6 @@ class Sweep(NamedTuple):
     pixels: int  # in an image
     run: int  # channels
     fold: int  # pixels in a vector: 1, 2, or as many as it has lanes
-    stint: int  # pixels to visit before moving on to the run's next vector of channels
 
 
 class Column(NamedTuple):
@@ -50,19 +53,38 @@ class Column(NamedTuple):
     channels: Tile
     start: Tile
     stop: Tile
+    stint: Any
+
+    def lengths(self, like: Any) -> Tile:
+        """How many values each lane meets."""
+        whole, left_over = divide(self.stop - self.start, self.sweep.fold)
+        return first_lanes(splat(1, like, self.lanes), left_over * self.sweep.run) + whole
 
     def vectors(self) -> Iterator[tuple[Tile, Tile, Tile | None]]:
         """The pixel and the `count` of each vector; and that count again if the other lanes belong to its channels."""
         fold = self.sweep.fold
-        count = self.channels + (self.lanes - self.channels) * at_most(fold - 1, 1)
+        count = self._whole_count()
         left_over = (self.stop - self.start) & (fold - 1)
         for pixel in loop(self.start, self.stop - left_over, fold):
             yield pixel, count, None
         with when(left_over):
             yield self.stop - left_over, left_over * self.sweep.run, left_over * self.sweep.run
 
+    def first_count(self) -> Tile:
+        return at_most(self._whole_count(), (self.stop - self.start) * self.sweep.run)
+
+    def _whole_count(self) -> Tile:
+        return where(self.sweep.fold == 1, self.channels, self.lanes)
+
     def locate(self, operand: Pointer, strides: Any, pixel: Any) -> Pointer:
         return operand + (self.image * strides.image + self.run * strides.run + self.within) + pixel * strides.pixel
+
+    def read(self, operand: Pointer, strides: Any, pixel: Tile, count: Tile) -> Tile:
+        """One vector. It also starts fetching one that a later column will need."""
+        near = PREFETCH_BYTES * 8 // operand.dtype.bitwidth
+        ahead = at_least(self.stint * strides.pixel, near)
+        prefetch(self.locate(operand, strides, pixel) + where(self.sweep.run > self.lanes, ahead, near), 2)
+        return load(self.locate(operand, strides, pixel), None, count)
 
     def spread(self, table: Pointer) -> Tile:
         """Each lane's entry of a table of the band's channels, which has a vector to spare at its end."""
@@ -90,14 +112,19 @@ class Column(NamedTuple):
         return either(self.sweep.fold == 1, unfolded, lambda: either(self.sweep.run == 1, planar, halved))
 
 
-def columns_of(sweep: Any, lanes: int, first: Tile, channels: Tile, start: Any, stop: Any) -> Iterator[Column]:
-    """The columns that cover `channels` channels from the `first`, for a range of all the images' pixels."""
+def columns_of(
+    sweep: Any, lanes: int, first: Tile, channels: Tile, start: Any, stop: Any, stint: Any
+) -> Iterator[Column]:
+    """The columns that cover `channels` channels from the `first`, for a range of all the images' pixels.
+
+    Each has at most `stint` pixels.
+    """
     first_run, runs = first / sweep.run, (channels + sweep.run - 1) / sweep.run
     for image, first_pixel, last_pixel in segments(start, stop, sweep.pixels):
         for run in loop(0, runs):
             width = at_most(channels - run * sweep.run, sweep.run)
-            for pixel in loop(first_pixel, last_pixel, sweep.stint):
-                pixels = pixel, at_most(pixel + sweep.stint, last_pixel)
+            for pixel in loop(first_pixel, last_pixel, stint):
+                pixels = pixel, at_most(pixel + stint, last_pixel)
                 for within in loop(0, width, lanes):
                     place = within, run * sweep.run + within, at_most(width - within, lanes)
-                    yield Column(sweep, lanes, image, first_run + run, *place, *pixels)
+                    yield Column(sweep, lanes, image, first_run + run, *place, *pixels, stint)

@@ -13,7 +13,6 @@ from numba import int64
 from numba.core import cgutils
 
 from layoutkit.kernels.simd.arithmetic import at_least, at_most
-from layoutkit.kernels.simd.control import when
 from layoutkit.kernels.simd.values import I64, Tile, builder, integer
 
 
@@ -49,15 +48,6 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Tile]:
     repeat = builder().cbranch(builder().icmp_signed("<", following, end), body, after)
     repeat.set_metadata("llvm.loop", _no_transformations())
     builder().position_at_end(after)
-
-
-def vectors(start: Any, stop: Any, lanes: Any) -> Iterator[tuple[Tile, Tile | None]]:
-    """Where each vector of a range starts, and its `count`: `None` for whole ones, and then that of a partial one."""
-    end_of_whole = start + (stop - start) / lanes * lanes
-    for at in loop(start, end_of_whole, lanes):
-        yield at, None
-    with when(end_of_whole < stop):
-        yield end_of_whole, stop - end_of_whole
 
 
 def segments(first: Tile, last: Tile, length: Any) -> Iterator[tuple[Tile, Tile, Tile]]:
