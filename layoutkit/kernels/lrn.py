@@ -98,7 +98,7 @@ class Spot(NamedTuple):
     patch: Tile
     rows: list[Tile]
     vector: Tile
-    count: Tile  # of the lanes that hold something
+    filled: Tile  # how many lanes hold something
 
     def read(self, operand: Pointer, strides: Any) -> Tile:
         lanes = operand.lanes // self.pieces
@@ -136,7 +136,7 @@ class Spot(NamedTuple):
         origin = operand + self.image * strides.image + self.patch * strides.patch
         for piece in range(self.pieces):
             start = origin + strides.pieces[self.vector * self.pieces + piece]
-            yield start, self._steps(strides.row), self.count - piece * operand.lanes // self.pieces
+            yield start, self._steps(strides.row), self.filled - piece * operand.lanes // self.pieces
 
 
 def _spots(g: Any, job: Tile, lanes: int, pieces: int) -> Iterator[Spot]:
@@ -191,7 +191,7 @@ def _normalize_patch(
             spot.prefetch(dy, g.dy)
             scaled = spot.read(dy, g.dy) * factor
             spot.keep(direct, scaled)
-            spot.keep(shares, first_lanes(scaled * spot.read(x, g.x) / base, spot.count))
+            spot.keep(shares, first_lanes(scaled * spot.read(x, g.x) / base, spot.filled))
 
     if dy is not None:
         for spot in spots():
@@ -260,9 +260,24 @@ def _plan(request: Request[Problem], problem: Lrn, given: list[Placement]) -> Pl
     aligned = fills_lines(result, *strides(result)[::2]) if planar else holds_whole_vectors(result, lanes // pieces)
     patches, backward = ceil_div(pixels, patch), len(inputs) == 2
     geometry = Geometry(
-        *(strides(inputs[0]), strides(result), strides(inputs[-1])),
-        *(planar, channels, pixels, patch, patches, pitch, pitch if planar else 1, margin, sheet, before, after),
-        *(problem.alpha / problem.size, problem.beta, problem.k, writing(request, result, aligned)),
+        x=strides(inputs[0]),
+        result=strides(result),
+        dy=strides(inputs[-1]),
+        planar=planar,
+        channels=channels,
+        pixels=pixels,
+        patch=patch,
+        patches=patches,
+        pitch=pitch,
+        step=pitch if planar else 1,
+        margin=margin,
+        sheet=sheet,
+        before=before,
+        after=after,
+        scale=problem.alpha / problem.size,
+        beta=problem.beta,
+        k=problem.k,
+        writing=writing(request, result, aligned),
     )
     quick = problem.beta == 0.75 and problem.k >= np.finfo(problem.dtype).smallest_normal.item()
     run = launcher(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from layoutkit.kernels import host
 from layoutkit.kernels.grid import grid_of, vector_blocked
+from layoutkit.kernels.movement.program import cache_bytes
 from layoutkit.kernels.padding import with_zeroed_padding
 from layoutkit.kernels.simd import (
     Pointer,
@@ -61,8 +62,8 @@ def writing(request: Request[Problem], result: Placement | None, aligned: bool) 
         return WRITE
     if target.add:
         return ADD
-    outgrows_caches = result.size * result.dtype.itemsize > host.L2_BYTES * request.threads
-    return STREAM if aligned and outgrows_caches else WRITE
+    traffic = 2 * result.size * result.dtype.itemsize  # about as much is read
+    return STREAM if aligned and traffic > cache_bytes(request.threads) else WRITE
 
 
 def fills_lines(placement: Placement, *lengths: int) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import layoutkit as lk
-from layoutkit.kernels import host
+from layoutkit.kernels import operands
 from tests import reference
 
 TAGS = ["nchw", "nhwc", "nChw8c", "nChw16c"]
@@ -94,7 +94,17 @@ def test_threads_and_streaming_stores_change_no_bit(name, inputs, options, shape
     serial = results(name, *tensors, **options)
     expected = getattr(reference, name)(*arrays, **options)
     np.testing.assert_allclose(serial[0], expected[0] if len(serial) > 1 else expected, rtol=1e-5, atol=1e-5)
-    monkeypatch.setattr(host, "L2_BYTES", 0)  # so every result outgrows the cache
+    monkeypatch.setattr(operands, "cache_bytes", lambda threads: 0)  # so every result outgrows the cache
     set_threads(3)
     for one, other in zip(serial, results(name, *tensors, **options), strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("spatial", [(2,), (7, 7), (4, 4), (3, 5, 9), (300, 300)])
+@pytest.mark.parametrize("tag", ["abx", "axb", "aBx16b"])
+def test_global_average(spatial, tag):
+    x, start = normal(2, 19, *spatial) + 5, normal(2, 19, *[1] * len(spatial))
+    expected = x.mean(tuple(range(2, x.ndim)), "float64", keepdims=True)
+    np.testing.assert_allclose(results("avg_pool", lk.tensor(x, tag), spatial)[0], expected, rtol=3e-6)
+    total = results("avg_pool", lk.tensor(x, tag), spatial, out=start.copy(), req="add")[0]
+    np.testing.assert_allclose(total, start + expected, atol=2e-5)

@@ -52,7 +52,7 @@ class Geometry(NamedTuple):
     result: Strides
     channels: int
     band: int  # channels; a whole number of runs
-    count: int  # of the values in a channel
+    population: int  # the values in a channel
     part: int  # pixels
     parts: int
     parts_per_job: int
@@ -112,7 +112,7 @@ def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
                     with when((address(result) != 0) & (first == 0)):
                         store(result + band.first + at, convert(summary, result), band.channels - at)
             with when(address(p.result)), storing(g.writing, p.result, p.x, p.dy) as mode:
-                _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.count)), tables, mode)
+                _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.population)), tables, mode)
 
 
 def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
@@ -136,7 +136,7 @@ def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> N
     for at in loop(0, band.channels, lanes):
         store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at), ledger)), band.channels - at)
 
-    pixels = part * g.part, at_most((part + 1) * g.part, g.count)
+    pixels = part * g.part, at_most((part + 1) * g.part, g.population)
     for column in columns_of(g.sweep, lanes, *band, *pixels, _SUMMED * g.sweep.fold):
         for row, total in enumerate(_column_sums(g, p, column, column.spread(origins))):
             column.collect(ledger + row * g.pitch, total)
@@ -190,7 +190,7 @@ def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tu
         inverse_spread = 1 / sqrt(convert(given(p.var), p.ledger) + g.eps)
         return Factors(None, None, None, gamma * inverse_spread), (sums[1] * inverse_spread, sums[0])
 
-    origin, weight = load(p.ledger + len(sums) * g.pitch + channel, lanes, count), 1 / convert(g.count, p.ledger)
+    origin, weight = load(p.ledger + len(sums) * g.pitch + channel, lanes, count), 1 / convert(g.population, p.ledger)
     drift = sums[0] * weight
     mean, var = origin + drift, at_least(sums[1] * weight - drift * drift, 0)
     inverse_spread = 1 / sqrt(var + g.eps)

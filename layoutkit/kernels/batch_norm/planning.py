@@ -56,7 +56,15 @@ def plan(request: Request[Normalization]) -> Plan:
     parts = max(ceil_div(count, part), 1)
 
     geometry = Geometry(
-        *(sweep, *strides, channels, band, count, part, parts),
+        sweep,
+        x=strides[0],
+        dy=strides[1],
+        result=strides[2],
+        channels=channels,
+        band=band,
+        population=count,
+        part=part,
+        parts=parts,
         parts_per_job=1,
         pitch=channels,
         measure=measures,
