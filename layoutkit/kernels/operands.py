@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from layoutkit.kernels import host
 from layoutkit.kernels.grid import grid_of, vector_blocked
-from layoutkit.kernels.movement.program import cache_bytes
+from layoutkit.kernels.movement.program import outgrows_caches
 from layoutkit.kernels.padding import with_zeroed_padding
 from layoutkit.kernels.simd import (
     Pointer,
@@ -63,7 +63,7 @@ def writing(request: Request[Problem], result: Placement | None, aligned: bool) 
     if target.add:
         return ADD
     traffic = 2 * result.size * result.dtype.itemsize  # about as much is read
-    return STREAM if aligned and traffic > cache_bytes(request.threads) else WRITE
+    return STREAM if aligned and outgrows_caches(traffic, request.threads) else WRITE
 
 
 def fills_lines(placement: Placement, *lengths: int) -> bool:

@@ -94,7 +94,7 @@ def test_threads_and_streaming_stores_change_no_bit(name, inputs, options, shape
     serial = results(name, *tensors, **options)
     expected = getattr(reference, name)(*arrays, **options)
     np.testing.assert_allclose(serial[0], expected[0] if len(serial) > 1 else expected, rtol=1e-5, atol=1e-5)
-    monkeypatch.setattr(operands, "cache_bytes", lambda threads: 0)  # so every result outgrows the cache
+    monkeypatch.setattr(operands, "outgrows_caches", lambda traffic, threads: True)
     set_threads(3)
     for one, other in zip(serial, results(name, *tensors, **options), strict=True):
         np.testing.assert_array_equal(one, other)
