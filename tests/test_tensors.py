@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import basic_indices
 
 import layoutkit as lk
 from tests import reference
-from tests.calls import layouts, reshapes
+from tests.calls import layouts, reshapes, typical
 from tests.support import ROOT, assert_close, normal, stored
 
 VALUES = normal(2, 20, 3, 3)
@@ -79,13 +79,15 @@ def test_grouped_weights_may_have_an_axis_for_the_groups_or_not(backend, operati
     assert_close(y, getattr(reference, operation)(VALUES, w, groups=2))
 
 
-@pytest.mark.parametrize("key", [np.s_[1:], np.s_[:, 8:16], np.s_[:, :, 1:]], ids=["items", "blocks", "rows"])
-def test_a_view_that_a_backend_can_use_is_not_copied(key):
-    x, y = stored(VALUES, "nChw8c")[key], lk.zeros(VALUES.shape, "nChw8c")[key]
+@pytest.mark.parametrize("key", [np.s_[1:], np.s_[:, 16:32], np.s_[:, :, 1:]], ids=["items", "blocks", "rows"])
+@pytest.mark.parametrize("operation", ["sum", "conv", "max_pool", "lrn", "batch_norm"])
+def test_a_view_that_a_kernel_can_use_is_not_copied(operation, key):
+    x, y = (lk.zeros((2, 48, 5, 5), "nChw16c")[key] for _ in range(2))
+    call = typical(operation, x.shape).map(lambda operand: x if operand.shape == x.shape else lk.constant(operand))
+    call.run(out=y, req="add", backend="numba")  # which packs any weights
     with lk.trace() as steps:
-        lk.sum([x, x], out=y, backend="numba")
-        lk.activation(x, "relu", out=y, req="add", backend="numba")
-    assert [step.operation for step in steps] == ["sum", "activation"]
+        call.run(out=y, req="add", backend="numba")
+    assert [step.operation for step in steps] == [operation]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
