@@ -40,11 +40,11 @@ def test_segments_list_each_product_once(size, kernel, stride, dilation, before,
     listed = [
         (s.first + j * s.step, s.source + j * s.source_step + t * s.source_tap_step, s.tap + t * s.tap_step)
         for s in segments
-        for j in range(s.count)
+        for j in range(s.length)
         for t in range(s.taps)
     ]
     assert sorted(listed) == sorted(expected)
-    written = sorted(s.first + j * s.step for s in segments for j in range(s.count))
+    written = sorted(s.first + j * s.step for s in segments for j in range(s.length))
     assert written == list(range(size if transposed else window.out))
 
 

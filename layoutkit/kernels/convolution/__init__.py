@@ -86,7 +86,11 @@ def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
     conv = task.conv
     if not conv.out_pixels or not task.x.size:
         zeros = weights.compact()
-        return Plan(lambda dy, x, dw: ctypes.memset(dw, 0, zeros.span[1]), (task.dy, task.x), (zeros,), "zeros")
+
+        def clear(dy: int, x: int, dw: int) -> None:
+            ctypes.memset(dw, 0, zeros.span[1])
+
+        return Plan(clear, (task.dy, task.x), (zeros,), "zeros")
     size, m = group_size(conv), gradient_size(task, direct)
     x = as_vectors(task.x, conv.in_channels) if size or m else as_elements(task.x)
     task = replace(task, x=x, dy=_in_registers(task.dy, conv))
@@ -125,11 +129,16 @@ def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
         if bias:
             bias.run(dy, dbias)
 
+    parts = data, weights, bias
     plan = Plan(
         run,
-        (data.inputs[0] if data else dy, weights and weights.inputs[0 if transposed else 1], data and data.inputs[1]),
-        (data and data.results[0], weights and weights.results[0], bias and bias.results[0]),
-        " + ".join(dict.fromkeys(part.implementation for part in (data, weights) if part)) or "sums",
+        (
+            data.inputs[0] if data else dy,
+            weights.inputs[0 if transposed else 1] if weights else None,
+            data.inputs[1] if data else None,
+        ),
+        tuple(part.results[0] if part else None for part in parts),
+        " + ".join(dict.fromkeys(part.implementation for part in parts[:2] if part) or ["direct"]),
         adds=data.adds if data else (),
         packings={2: data.packings[1]} if data and data.packings else {},
     )

@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 class Segment(NamedTuple):
     """Destination `first + j * step` reads source `source + j * source_step + t * source_tap_step` for each tap `t`."""
 
-    count: int
+    length: int
     first: int
     step: int
     source: int
@@ -73,7 +73,7 @@ def segments_of(window: Window, transposed: bool) -> list[Segment]:
     # Input i meets tap k only where the stride divides i + before - k * dilation, so each phase has its own taps.
     tap_step = stride // gcd(stride, dilation)
     first_taps = {(tap * dilation - before) % stride: tap for tap in range(min(tap_step, kernel))}
-    segments = []
+    segments: list[Segment] = []
     for phase in range(min(stride, size)):
         tap = first_taps.get(phase, kernel)
         count, taps = len(range(phase, size, stride)), len(range(tap, kernel, tap_step))

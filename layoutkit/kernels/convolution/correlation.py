@@ -34,7 +34,7 @@ class Correlation:
 
     @property
     def leading(self) -> list[int]:
-        """The padding before each axis of the source. If transposed, this holds for stride 1, with the taps reversed."""
+        """The padding before each axis of the source. If transposed: for stride 1, with the taps reversed."""
         return [window.span - 1 - window.before if self.transposed else window.before for window in self.conv.windows]
 
     def destination(self, group: int) -> Placement:
@@ -56,5 +56,6 @@ class Correlation:
 
 def panel_weights(conv: Conv, width: int, transposed: bool = False, fold: int = 1) -> Placement:
     """The weights as [group, panel, tap, channel read, channel written within the panel]."""
-    tag = f"aCxB{width}c{fold}b" if transposed else f"aBxC{width}b{fold}c"
+    taps, (read, written) = "dhw"[-len(conv.windows) :], "oi" if transposed else "io"
+    tag = f"g{written.upper()}{taps}{read.upper()}{width}{written}{fold}{read}"
     return dense(tag, conv.grouped_w_shape, conv.dtype)

@@ -48,8 +48,9 @@ def group_size(conv: Conv) -> int | None:
 
 def lane_weights(conv: Conv, size: int, transposed: bool = False) -> Placement:
     """The weights as [register of channels, tap, channel written within the group, channel read]."""
-    groups = host.lanes_of(conv.dtype) // size
-    return dense(f"AxcB{groups}a{size}b" if transposed else f"AxbC{groups}a{size}c", conv.grouped_w_shape, conv.dtype)
+    taps, (read, written) = "dhw"[-len(conv.windows) :], "oi" if transposed else "io"
+    tag = f"G{taps}{written}{read.upper()}{host.lanes_of(conv.dtype) // size}g{size}{read}"
+    return dense(tag, conv.grouped_w_shape, conv.dtype)
 
 
 @cache

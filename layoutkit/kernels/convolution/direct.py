@@ -185,7 +185,7 @@ def plan_direct(task: Correlation) -> Plan:
     cycles, pixels, room = direct_cycles(task), y.size // y.shape[1], host.L2_BYTES // itemsize
     fold = _fold(task, source) if cycles > _WORTH_FOLDING else 1
     panels, depth = panels_of(task.writes, conv.dtype, fold), task.reads // fold
-    panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.count
+    panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.number
 
     # A slice's weights stay in cache while a box's pixels pass.
     chunks = max(ceil(panel_size / (room * _PANEL_SHARE)), 1)
@@ -225,7 +225,7 @@ def _fold(task: Correlation, source: Placement) -> int:
 
 
 def _panel_table(groups: int, panels: Panels, depth: int) -> Table:
-    group, panel = np.divmod(np.arange(groups * panels.count), panels.count)
+    group, panel = np.divmod(np.arange(groups * panels.number), panels.number)
     within = panel * panels.width
     columns = group * panels.channels + within, np.minimum(panels.channels - within, panels.width), group * depth
     return table(Panel, np.transpose(columns))

@@ -1,7 +1,7 @@
 """The gradient of the weights: for each tap, a product over the pixels of x's channels with panels of dy's."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
@@ -9,28 +9,43 @@ from layoutkit.kernels.convolution.channels import Channels, channels_of, load_c
 from layoutkit.kernels.convolution.correlation import panel_weights
 from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
-from layoutkit.kernels.convolution.product import ROWS, Panels, multiply_into, panel_channels, panel_width, panels_of
+from layoutkit.kernels.convolution.product import (
+    ROWS,
+    VECTORS,
+    Panels,
+    multiply_rows,
+    panel_channels,
+    panel_width,
+    panels_of,
+)
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.launch import parts_for
-from layoutkit.kernels.records import Table
+from layoutkit.kernels.records import Offsets, Table
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
+    address,
+    at_least,
+    at_most,
+    either,
+    fetched,
     fma,
     load_rows,
     loop,
+    pointer_to,
     shuffle,
     splat,
     stack,
     store,
     store_rows,
     unrolled,
+    where,
 )
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan
 
 _CACHE_SHARE = 1 / 4  # of the second-level cache, for the sums of a slice
-_BOX_PIXELS = 200  # the depth of one product
+_BOX_PIXELS = 100  # the depth of one product; so much of a panel of dy stays in the first-level cache
 
 
 class Dense(NamedTuple):
@@ -42,31 +57,79 @@ class Dense(NamedTuple):
     all_panels: int
     row_slices: int  # a slice is some of x's channels with some of the panels
     panel_slices: int
+    x_size: int  # in elements, as far as it is safe to prefetch
+    dy_size: int
 
 
 def accumulate_patch(g: Dense, p: Patch) -> None:
     """Here the walk's `w` is the gradient, and its `y` is dy."""
-    width, lanes, packed, tiles = g.panels.width, p.x.lanes, p.scratch, -(-g.reads // ROWS)
+    width, lanes, tiles = g.panels.width, p.x.lanes, -(-g.reads // ROWS)
     across, down = p.slice // g.row_slices, p.slice % g.row_slices
-    first_row, last_row = tiles * down // g.row_slices * ROWS, min(tiles * (down + 1) // g.row_slices * ROWS, g.reads)
+    first_row = tiles * down // g.row_slices * ROWS
+    rows = min(tiles * (down + 1) // g.row_slices * ROWS, g.reads) - first_row
+    first_panel, last_panel = g.all_panels * across // g.panel_slices, g.all_panels * (across + 1) // g.panel_slices
     adds = not p.fresh or p.tap_count < g.taps
-    for index in range(g.all_panels * across // g.panel_slices, g.all_panels * (across + 1) // g.panel_slices):
-        group, panel = index // g.panels.count, index % g.panels.count
+    for index in range(first_panel, last_panel):
+        group, panel = index // g.panels.number, index % g.panels.number
         first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
-        gradient = p.w + index * g.taps * g.reads * width
+        gradient = p.w + (index * g.taps * g.reads + first_row) * width
         if p.fresh and adds:
             for tap in range(g.taps):
-                for at in range(first_row * width, last_row * width, lanes):
+                for at in range(0, rows * width, lanes):
                     store(gradient + tap * g.reads * width + at, splat(0, gradient))
-        for pixel in range(p.pixels):
-            for c in range(0, channels, lanes):
-                slopes = load_channels(p.y, g.dy_channels, first + c, channels - c, p.results + pixel, 1)
-                store(packed + pixel * width + c, slopes)
-        for row in range(first_row, last_row, ROWS):
-            for tap in range(p.tap_count):
-                left = p.x + p.taps[2 * tap], g.x_channels + group * g.reads + row, p.sources, p.pixels
-                sums, height = gradient + p.taps[2 * tap + 1] + row * width, min(ROWS, last_row - row)
-                multiply_into(g.panels, sums, adds, height, channels, left, (packed, g.panels.one_run, 1))
+        _pack_panel(g, p, first, channels)
+        for tap in range(p.tap_count):
+            x_channels = g.x_channels + group * g.reads + first_row
+            _multiply(g, p, tap, gradient, adds, x_channels, rows, first, channels, index == last_panel - 1)
+
+
+@unrolled
+def _pack_panel(g: Any, p: Any, first: Tile, channels: Tile) -> None:
+    width, lanes, layout = g.panels.width, p.y.lanes, fetched(g.dy_channels)
+
+    def copy(vectors: int, c: Any, pixel: Tile) -> None:
+        slopes = load_channels(p.y, layout, first + c, channels - c, p.results + pixel, 1, vectors)
+        store_rows(p.scratch + pixel * width + c, lanes, slopes)
+
+    def by_registers(pixel: Tile) -> None:
+        loop(0, channels, lanes, lambda c: copy(1, c, pixel))
+
+    is_full = channels > (VECTORS - 1) * lanes
+    either(is_full, lambda: loop(0, p.pixels, 1, partial(copy, VECTORS, 0)), lambda: loop(0, p.pixels, 1, by_registers))
+
+
+@unrolled
+def _multiply(
+    g: Any,
+    p: Any,
+    tap: Tile,
+    gradient: Pointer,
+    adds: Tile,
+    x_channels: Offsets,
+    rows: Tile,
+    first: Tile,
+    channels: Tile,
+    is_last: Tile,
+) -> None:
+    """Meanwhile, the first few tiles each fetch a line of dy's channels for the pixels that follow, and the rest x's."""
+    line, last = host.LINE_BYTES * p.x.lanes // host.VECTOR_BYTES, p.pixels - 1
+
+    def following(base: Pointer, channel: Tile, pixels: Offsets, size: Tile, wanted: Tile) -> tuple[Tile, Tile]:
+        step = pixels[last] - pixels[at_least(last - 1, 0)]
+        start = channel + pixels[last] + step
+        return address(base + start), step * (wanted & (start + p.pixels * step < size))
+
+    def ahead(row: Tile) -> tuple[Pointer, Tile]:
+        c, x_row = row / ROWS * line, at_most(at_least(row / ROWS * line - channels, 0), rows - 1)
+        dy = following(p.y, g.dy_channels.offsets[first + at_most(c, channels - 1)], p.results, g.dy_size, tap == 0)
+        x = following(p.x, x_channels[x_row], p.sources, g.x_size, (tap == 0) & is_last & (c < channels + rows))
+        start, step = where(c < channels, stack(*dy), stack(*x))
+        return pointer_to(p.x, start), step
+
+    left = p.x + p.taps[2 * tap], x_channels, p.sources, p.pixels
+    multiply_rows(
+        g.panels, gradient + p.taps[2 * tap + 1], adds, rows, channels, left, (p.scratch, g.panels.one_run, 1), ahead
+    )
 
 
 def plan_gradient(task: Gradient) -> Plan:
@@ -79,7 +142,7 @@ def gradient_by_slabs(task: Gradient, weights: Placement, slabs: int) -> Callabl
     conv, itemsize = task.conv, task.conv.dtype.itemsize
     groups, writes, reads, *_ = conv.grouped_w_shape
     panels = panels_of(writes, conv.dtype)
-    all_panels = groups * panels.count
+    all_panels = groups * panels.number
     cycles = conv.out_pixels * conv.taps * reads * all_panels * panels.width / host.lanes_of(conv.dtype) / 2
 
     # A slice's sums stay in cache while x and dy stream by, and a square one streams the least.
@@ -94,7 +157,15 @@ def gradient_by_slabs(task: Gradient, weights: Placement, slabs: int) -> Callabl
 
     dy_channels = channels_of(task.dy, writes)
     geometry = Dense(
-        task.x.axes[1].offsets(), dy_channels, reads, conv.taps, panels, all_panels, row_slices, panel_slices
+        task.x.axes[1].offsets(),
+        dy_channels,
+        reads,
+        conv.taps,
+        panels,
+        all_panels,
+        row_slices,
+        panel_slices,
+        *(a.span[1] // itemsize for a in (task.x, task.dy)),
     )
     work = Work(
         accumulate_patch,

@@ -6,7 +6,6 @@ that all have the same taps. The walk lists a patch's pixels and taps, and hands
 
 from collections.abc import Callable
 from math import prod
-from operator import setitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +123,7 @@ def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: O
         box, segment = boxes_left % axis.boxes, g.segments[axis.first_segment + patches_left % axis.segments]
         low, high = (axis.size * edge / axis.boxes - segment.first for edge in (box, box + 1))
         skipped, stop = (
-            at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.count) for edge in (low, high)
+            at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.length) for edge in (low, high)
         )
         source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
         _repeat(sources, 1, pixels, stop - skipped, source, segment.source_step, axis.source_stride)
@@ -146,11 +145,11 @@ def _repeat(offsets: Offsets, spacing: int, length: Tile, times: Tile, start: An
     def one_copy(countdown: Tile) -> None:
         copy = times - 1 - countdown
         shift, destination = (start + copy * step) * stride, offsets + copy * length * spacing
-        loop(0, length * spacing, spacing, lambda i: setitem(destination, i, offsets[i] + shift))
+        loop(0, length * spacing, spacing, lambda i: destination.put(i, offsets[i] + shift))
 
     def only_offset() -> None:
         first = offsets[0] + start * stride
-        loop(0, times, 1, lambda copy: setitem(offsets, copy * spacing, first + copy * step * stride))
+        loop(0, times, 1, lambda copy: offsets.put(copy * spacing, first + copy * step * stride))
 
     with when((times != 1) | (start * stride != 0)):
         either(length == 1, only_offset, lambda: loop(0, times, 1, one_copy))

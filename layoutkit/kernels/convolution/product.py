@@ -61,7 +61,7 @@ class Panels(NamedTuple):
     """How one group's channels are cut into panels of equal width."""
 
     channels: int
-    count: int
+    number: int
     width: int
     product: int  # the address of `_product`
     one_run: Table  # for a product that needs no runs
@@ -102,10 +102,12 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
             weights, step = load_rows(panel + k * width, w.lanes, registers), steps[k]
             return stack(*[fma(weights, repeated(sources[r] + step), _row(tile, r, registers)) for r in range(height)])
 
+        def fetch(k: Tile) -> None:
+            for later in range(0, UNROLL, UNROLL // ahead.lines):
+                prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
+
         def several_steps(k: Tile, tile: Tile) -> Tile:
-            with when(ahead.step):
-                for later in range(0, UNROLL, UNROLL // ahead.lines):
-                    prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
+            either(ahead.step, partial(fetch, k), lambda: None)
             for later in range(UNROLL):
                 tile = settled(one_step(k + later, tile))
             return tile
@@ -127,6 +129,29 @@ def multiply_into(
 ) -> None:
     """Write or add a tile of any size to `sums`, whose rows are a panel's width apart. `ahead` is (start, step)."""
     call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
+
+
+@unrolled
+def multiply_rows(
+    panels: Any, sums: Pointer, add: Any, height: Tile, channels: Tile, left: Left, right: Right, ahead: Any = None
+) -> None:
+    """The same for any number of rows. `ahead`, if given, is a function of a tile's first row."""
+    x, rows, steps, depth = left
+    whole = (height - height % ROWS) * (channels > (VECTORS - 1) * x.lanes)
+    ahead = ahead or (lambda row: (x, 0))
+
+    def whole_tile(row: Tile) -> None:
+        start, step = ahead(row)
+        tile = multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, Ahead(start, step, UNROLL))
+        at = sums + row * panels.width
+        store_rows(at, x.lanes, either(add, lambda: tile + load_rows(at, x.lanes, tile.rows), lambda: tile))
+
+    def any_tile(row: Tile) -> None:
+        own, at = (x, rows + row, steps, depth), sums + row * panels.width
+        multiply_into(panels, at, add, at_most(height - row, ROWS), channels, own, right, ahead(row))
+
+    loop(0, whole, ROWS, whole_tile)
+    loop(whole, height, ROWS, any_tile)
 
 
 @cache
@@ -156,13 +181,13 @@ def _any_size(
         store_rows(at, x.lanes, either(add, lambda: new + load_rows(at, x.lanes, vectors), lambda: new))
 
     def full(exact_height: int) -> None:
-        tile = multiply(exact_height, widest, fold, left, right, Ahead(*ahead, lines=UNROLL))
+        tile = multiply(exact_height, widest, fold, left, right, Ahead(ahead[0], ahead[1], UNROLL))
         for row in range(exact_height):
             put(tile, widest, row)
 
     def narrow(vectors: int) -> None:
         repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
-        tile = multiply(ROWS, vectors, 1, (x, repeated, steps, depth), right, Ahead(*ahead, lines=1), width)
+        tile = multiply(ROWS, vectors, 1, (x, repeated, steps, depth), right, Ahead(ahead[0], ahead[1], 1), width)
         for row in range(ROWS):
             with when(height > row):
                 put(tile, vectors, row)

@@ -23,7 +23,7 @@ def winograd_sizes(conv: Conv, direct_by_default: bool) -> tuple[int, ...]:
     suits = geometry == [(3, 1, 1)] * 2 and conv.groups == 1
     if conv.algorithm == "winograd" and not suits:
         raise Unsupported(
-            "Winograd serves 3×3 kernels in 2-D with stride 1, dilation 1 and one group; use algorithm='auto' or 'direct'"
+            "Winograd serves 3×3 kernels in 2-D with stride 1, dilation 1 and one group; use algorithm='auto'"
         )
     if not suits or 0 in (*conv.x_shape, *conv.y_shape):
         return (0,)

@@ -13,12 +13,8 @@ from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
 from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of
 from layoutkit.kernels.convolution.product import (
     ROWS,
-    UNROLL,
-    VECTORS,
-    Ahead,
     Panels,
-    multiply,
-    multiply_into,
+    multiply_rows,
     panel_channels,
     panels_of,
 )
@@ -27,7 +23,7 @@ from layoutkit.kernels.convolution.winograd.tiles import Tiling, spaced, tiling_
 from layoutkit.kernels.convolution.winograd.weights import packing_of
 from layoutkit.kernels.launch import Share, launcher, parts_for
 from layoutkit.kernels.records import Table
-from layoutkit.kernels.simd import Pointer, Tile, at_most, call, either, load_rows, loop, store_rows, unrolled
+from layoutkit.kernels.simd import Pointer, Tile, at_most, call, loop, unrolled
 from layoutkit.plan import Plan
 
 _DEPTH = 256  # the longest sum in one product; the error of longer ones would pass 1e-5
@@ -63,12 +59,12 @@ def _kernel(m: int) -> Callable[..., None]:
     ) -> None:
         """The weights are [panel][point][channel][width], and then the untransformed [panel][tap][channel][width]."""
         width, ends = g.panels.width, (bias, residual, y)
-        panel_size, stacks = g.reads * width, -(-g.result.count // ROWS)
+        panel_size, stacks = g.reads * width, -(-g.result.total // ROWS)
         inputs, products = share.scratch, share.scratch + points * g.point_step
         for job in range(share.first, share.last):
-            block, panel = job // g.panels.count, job % g.panels.count
+            block, panel = job // g.panels.number, job % g.panels.number
             first_tile, channels = stacks * block // g.blocks * ROWS, panel_channels(g.panels, panel)
-            tiles = min(stacks * (block + 1) // g.blocks * ROWS, g.result.count) - first_tile
+            tiles = min(stacks * (block + 1) // g.blocks * ROWS, g.result.total) - first_tile
             if job == share.first or panel == 0:
                 call(
                     g.transform, g.source, x, first_tile, tiles, 0, g.reads, inputs, g.tile_offsets, ROWS, g.point_step
@@ -76,7 +72,7 @@ def _kernel(m: int) -> Callable[..., None]:
             for point in range(points):
                 weights = w + (panel * points + point) * panel_size
                 _multiply(g, inputs + point * g.point_step, weights, tiles, channels, products + point * g.product_step)
-            taps = w + (points * g.panels.count + 9 * panel) * panel_size
+            taps = w + (points * g.panels.number + 9 * panel) * panel_size
             for tile in range(tiles):
                 write_tile(m, g, first_tile + tile, (panel * width, channels), products + tile * width, x, taps, ends)
 
@@ -86,27 +82,19 @@ def _kernel(m: int) -> Callable[..., None]:
 @unrolled
 def _multiply(g: Any, inputs: Pointer, weights: Pointer, tiles: Tile, channels: Tile, products: Pointer) -> None:
     """One point of every tile. The next point's weights follow these, and are fetched meanwhile."""
-    width, lanes = g.panels.width, inputs.lanes
-    whole = (tiles - tiles % ROWS) * (channels > (VECTORS - 1) * lanes)
+    width = g.panels.width
 
     def one_chunk(start: Tile) -> None:
-        steps, depth = g.channel_offsets + start, at_most(g.reads - start, _DEPTH)
-        right = weights + start * width, g.panels.one_run, 1
+        depth = at_most(g.reads - start, _DEPTH)
+        left, right = (
+            (inputs, g.tile_offsets, g.channel_offsets + start, depth),
+            (weights + start * width, g.panels.one_run, 1),
+        )
 
         def ahead(tile: Tile) -> tuple[Pointer, Tile]:
             return weights + (g.reads + start) * width + tile / ROWS * depth * g.ahead_step, g.ahead_step
 
-        def whole_stack(tile: Tile) -> None:
-            left = inputs + g.tile_offsets[tile], range(0, ROWS * lanes, lanes), steps, depth
-            sums, at = multiply(ROWS, VECTORS, 1, left, right, Ahead(*ahead(tile), UNROLL)), products + tile * width
-            store_rows(at, lanes, either(start, lambda: sums + load_rows(at, lanes, sums.rows), lambda: sums))
-
-        def any_stack(tile: Tile) -> None:
-            left, height = (inputs, g.tile_offsets + tile, steps, depth), at_most(tiles - tile, ROWS)
-            multiply_into(g.panels, products + tile * width, start, height, channels, left, right, ahead(tile))
-
-        loop(0, whole, ROWS, whole_stack)
-        loop(whole, tiles, ROWS, any_stack)
+        multiply_rows(g.panels, products, start, tiles, channels, left, right, ahead)
 
     loop(0, g.reads, _DEPTH, one_chunk)
 
@@ -116,13 +104,13 @@ def plan_winograd(task: Correlation, m: int, cycles: float) -> Plan:
     itemsize, lanes, panels = conv.dtype.itemsize, host.lanes_of(conv.dtype), panels_of(task.writes, conv.dtype)
     source, y = as_vectors(task.source, reads), task.destination(task.writes)
     inputs, outputs = tiling_of(m, source, y, *task.leading), tiling_of(m, y, y)
-    stacks, stack_size = -(-outputs.count // ROWS), ROWS * (reads + -reads % lanes)
+    stacks, stack_size = -(-outputs.total // ROWS), ROWS * (reads + -reads % lanes)
 
     # The further the weights overflow the cache, the more tiles must share each fetch of them.
-    overflow = points * reads * panels.count * panels.width * itemsize / host.L2_BYTES
+    overflow = points * reads * panels.number * panels.width * itemsize / host.L2_BYTES
     block = max(min(round(_BLOCK * overflow**0.5), _INPUT_BYTES // (points * stack_size * itemsize)), _LEAST_BLOCK)
     blocks = max(round(stacks / block), 1)
-    while blocks * panels.count % parts_for(cycles, task.threads) and blocks < stacks:
+    while blocks * panels.number % parts_for(cycles, task.threads) and blocks < stacks:
         blocks += 1
     block = -(-stacks // blocks)
 
@@ -142,7 +130,7 @@ def plan_winograd(task: Correlation, m: int, cycles: float) -> Plan:
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
     scratch_bytes = points * (geometry.point_step + geometry.product_step) * itemsize
-    sizes = {"jobs": blocks * panels.count, "threads": task.threads, "scratch_bytes": scratch_bytes}
+    sizes = {"jobs": blocks * panels.number, "threads": task.threads, "scratch_bytes": scratch_bytes}
     run = launcher(_kernel(m), geometry, [conv.dtype] * 5, cycles=cycles, **sizes)
     weights = panel_weights(conv, panels.width, task.transposed)
     plan = task.plan(run, source, weights, y, f"winograd F({m}×{m}, 3×3)")

@@ -8,7 +8,7 @@ import numpy as np
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.correlation import panel_weights
 from layoutkit.kernels.convolution.gradient import gradient_by_slabs
-from layoutkit.kernels.convolution.product import ROWS, Panels, multiply_into, panel_channels, panels_of
+from layoutkit.kernels.convolution.product import Panels, multiply_rows, panel_channels, panels_of
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.winograd.tiles import Tiling, spaced, tiling_of, transformer
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather, scaled
@@ -65,19 +65,20 @@ def winograd_gradient(
     sums = dys + POINTS * g.dy_step
     for job in range(share.first, share.last):
         copy, first = job // row_jobs, job % row_jobs * g.rows
-        slab, panel = copy // g.panels.count, copy % g.panels.count
+        slab, panel = copy // g.panels.number, copy % g.panels.number
         rows, channels = min(g.rows, g.reads - first), panel_channels(g.panels, panel)
         begin, end = g.tiles * slab // g.slabs, g.tiles * (slab + 1) // g.slabs
         for start in range(begin, end, g.block):
             tiles = min(g.block, end - start)
             call(g.transform_x, g.x, x, start, tiles, first, rows, xs, g.tile_offsets, 1, g.x_step)
-            call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, g.dy_offsets, 1, g.dy_step)
+            if job == share.first or first == 0 or tiles < end - begin:  # or else the last job left it
+                call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, g.dy_offsets, 1, g.dy_step)
             for point in range(POINTS):
-                right = dys + point * g.dy_step, g.panels.one_run, 1
-                for row in range(0, rows, ROWS):
-                    left = xs + point * g.x_step, g.counting + row, g.tile_offsets, tiles
-                    total = sums + point * g.sum_step + row * width
-                    multiply_into(g.panels, total, start - begin, min(ROWS, rows - row), channels, left, right)
+                left, right = (
+                    (xs + point * g.x_step, g.counting, g.tile_offsets, tiles),
+                    (dys + point * g.dy_step, g.panels.one_run, 1),
+                )
+                multiply_rows(g.panels, sums + point * g.sum_step, start - begin, rows, channels, left, right)
         if _transform_back(g, sums, rows, channels, dw + (9 * copy * g.reads + first) * width):
             at_risk[0] = 1
 
@@ -116,7 +117,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     )
     x = tiling_of(M, task.x, task.dy, *(window.before for window in conv.windows))
     dy = tiling_of(M, task.dy, task.dy)
-    panels, tiles = panels_of(conv.out_channels, conv.dtype), dy.count
+    panels, tiles = panels_of(conv.out_channels, conv.dtype), dy.total
     weights = panel_weights(conv, panels.width)
     slabs = min(task.slabs(weights), tiles)
     row_jobs = -(-reads // _ROWS)
@@ -128,7 +129,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     tables = np.arange(rows), np.arange(block) * tile_step, np.arange(block) * panels.width
     geometry = WinogradGradient(x, dy, *routines, tiles, block, slabs, reads, rows, panels, *tables, *steps)
     cycles = POINTS * tiles * reads * conv.out_channels / lanes / 2
-    jobs, dtypes = slabs * panels.count * -(-reads // rows), [conv.dtype] * 3 + [np.int64]
+    jobs, dtypes = slabs * panels.number * -(-reads // rows), [conv.dtype] * 3 + [np.int64]
     launch = launcher(
         winograd_gradient,
         geometry,

@@ -21,7 +21,7 @@ _LOOKAHEAD = 2  # tiles, for prefetching
 class Tiling(NamedTuple):
     """Tiles are numbered through the batch. Tile (row, column) starts at pixel (row * m - top, column * m - left)."""
 
-    count: int
+    total: int
     rows: int
     columns: int
     planes: Planes
@@ -94,7 +94,7 @@ def _transform(
         )
 
     image, (rows, rows_inside), (columns, columns_inside) = pixels_of(tile)
-    later_image, (later_rows, _), (later_columns, _) = pixels_of(at_most(tile + _LOOKAHEAD, tiling.count - 1))
+    later_image, (later_rows, _), (later_columns, _) = pixels_of(at_most(tile + _LOOKAHEAD, tiling.total - 1))
 
     def one_register(c: Tile) -> None:
         for row in later_rows[-m:]:  # the rest is shared with earlier tiles

@@ -43,9 +43,9 @@ def _transformed(m: int, taps: Tile) -> Tile:
 
 def packing_of(m: int, task: Correlation, weights: Placement, panels: Panels) -> Packing:
     size = task.reads * panels.width
-    geometry = Weights(panels.count, size, *((8, -1) if task.transposed else (0, 1)))
-    nbytes = ((m + 2) ** 2 + 9) * panels.count * size * weights.dtype.itemsize
+    geometry = Weights(panels.number, size, *((8, -1) if task.transposed else (0, 1)))
+    nbytes = ((m + 2) ** 2 + 9) * panels.number * size * weights.dtype.itemsize
     run = launcher(
-        _kernel(m), geometry, [weights.dtype] * 2, jobs=panels.count, cycles=nbytes / 8, threads=task.threads
+        _kernel(m), geometry, [weights.dtype] * 2, jobs=panels.number, cycles=nbytes / 8, threads=task.threads
     )
     return Packing(("winograd", m, task.transposed, weights.key), nbytes, run)
