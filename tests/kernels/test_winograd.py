@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layoutkit as lk
-from layoutkit.kernels.convolution.winograd.transforms import evaluate, gather, scaled, spread
+from layoutkit.kernels import host
 from tests import reference
 from tests.support import poisoned, stored
 
@@ -28,15 +28,6 @@ def implementation(operation, *operands, **options):
     with lk.trace() as steps:
         operation(*operands, backend="numba", **options)
     return next(step.implementation for step in steps if not step.hidden)
-
-
-@pytest.mark.parametrize("m", [2, 4])
-def test_the_transforms_correlate(m):
-    d, g, dy = (np.random.default_rng(m).standard_normal(size) for size in (m + 2, 3, m))
-    y = gather(m, np.multiply(scaled(m, evaluate(m, g)), spread(m, d)), m)
-    dg = gather(m, scaled(m, np.multiply(evaluate(m, dy), spread(m, d))), 3)
-    np.testing.assert_allclose(y, np.correlate(d, g), rtol=1e-12)
-    np.testing.assert_allclose(dg, np.correlate(d, dy), rtol=1e-12)
 
 
 @given(
@@ -94,6 +85,18 @@ def test_a_fill_value_in_a_corner_spoils_only_the_taps_that_reach_it(fill):
     untouched[:, 3, 0, 0] = False
     dw = lk.conv_backward(dy, x, w, req=("null", "write", "null"), **WINOGRAD)[1]
     assert error(dw, reference.conv_backward(dy, clean, w)[1], untouched) < 1e-4
+
+
+@pytest.mark.skipif(host.REGISTERS < 32, reason="the sums need 24 registers")
+@pytest.mark.parametrize("shape", [(1, 300, 7, 7), (1, 513, 3, 9), (2, 290, 5, 8)], ids=str)
+def test_few_tiles_transform_their_weights_in_registers(shape):
+    clean, w = normal(shape, 0), lk.constant(normal((270, shape[1], 3, 3), 1))
+    assert implementation(lk.conv, clean, w, padding=1, algorithm="winograd").endswith("in registers")
+    expected = reference.conv(clean, w.numpy(), padding=1)
+    assert error(lk.conv(stored(clean, "nChw8c"), w, padding=1, **WINOGRAD), expected) < 1e-5
+    x = clean.copy()
+    x[0, :, 0, 0] = 1e20
+    assert error(lk.conv(x, w, padding=1, **WINOGRAD)[..., 2:], expected[..., 2:]) < 1e-4
 
 
 def test_a_tile_at_risk_is_added_only_once():

@@ -17,8 +17,7 @@ from layoutkit.kernels.convolution.direct import plan_direct
 from layoutkit.kernels.convolution.gradient import plan_depthwise_gradient, plan_gradient
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.sliding import plan_sliding, slides
-from layoutkit.kernels.convolution.winograd.choice import cycles_of, gradient_size, winograd_sizes
-from layoutkit.kernels.convolution.winograd.forward import plan_winograd
+from layoutkit.kernels.convolution.winograd.choice import gradient_is_faster, plan_if_faster
 from layoutkit.kernels.convolution.winograd.gradient import plan_winograd_gradient
 from layoutkit.kernels.padding import with_zeroed_padding
 from layoutkit.layout import Shape
@@ -72,10 +71,8 @@ def plan_linear_backward(request: Request[LinearBackward]) -> Plan:
 
 
 def _correlate(task: Correlation, direct: bool) -> Plan:
-    sizes = winograd_sizes(task.conv, direct)
-    m = sizes[0] if len(sizes) == 1 else min(sizes, key=lambda m: cycles_of(task, m))
-    if m:
-        return plan_winograd(task, m, cycles_of(task, m))
+    if plan := plan_if_faster(task, direct):
+        return plan
     size = group_size(task.conv)
     if size == 1 and slides(task):
         return plan_sliding(task)
@@ -91,10 +88,10 @@ def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
             ctypes.memset(dw, 0, zeros.span[1])
 
         return Plan(clear, (task.dy, task.x), (zeros,), "zeros")
-    size, m = group_size(conv), gradient_size(task, direct)
-    x = as_vectors(task.x, conv.in_channels) if size or m else as_elements(task.x)
+    size, by_winograd = group_size(conv), gradient_is_faster(task, direct)
+    x = as_vectors(task.x, conv.in_channels) if size or by_winograd else as_elements(task.x)
     task = replace(task, x=x, dy=_in_registers(task.dy, conv))
-    if m:
+    if by_winograd:
         return plan_winograd_gradient(task)
     return plan_depthwise_gradient(task, size) if size else plan_gradient(task)
 

@@ -46,7 +46,6 @@ _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
 _RESULT_SHARE = 1 / 2  # a larger result will not be in cache
 
-_AHEAD_LINES = 2
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _SHALLOW = 32  # a loop of fewer steps than this is too short
 _WORTH_FOLDING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
@@ -77,23 +76,27 @@ class Direct(NamedTuple):
 @cache
 def _routine(fold: int) -> Callable[[Direct, Patch], None]:
     def convolve_patch(g: Direct, p: Patch) -> None:
-        """The weights are in panels. With several chunks, a slice is one panel, and its sums wait in the scratch."""
+        """The scratch has a cursor in its first row, then sums. With several chunks, a slice is only one panel."""
         width, steps, joined = g.panels.width, g.steps, 1
         if g.shallow:
-            steps = pointer_to("int64", p.scratch + ROWS * width)
+            steps = pointer_to("int64", p.scratch + (1 + ROWS) * width)
             joined = _join_taps(g, p, steps)
         runs, is_whole = p.tap_count // joined, g.chunk >= g.depth
         first, last = g.panel_count * p.slice // g.slices, g.panel_count * (p.slice + 1) // g.slices
-        done = _whole_tiles(fold, g, p, first, last, steps, g.depth * joined, runs) if is_whole else 0
+        cursor = pointer_to("int64", p.scratch)  # how far the next slice's weights have been fetched
+        if p.fresh:
+            cursor[0] = last % g.panel_count * g.panel_size
+        done = _whole_tiles(fold, g, p, first, last, steps, g.depth * joined, runs, cursor) if is_whole else 0
 
         for index in range(first, last):  # what is left goes through memory
             panel = g.panel_table[index]
             for start in range(0, max(g.depth, 1), g.chunk):
                 right = p.w + index * g.panel_size + start * width * fold, p.taps, runs
                 for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
-                    rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (0 if is_whole else pixel * width)
+                    rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (1 + (0 if is_whole else pixel)) * width
                     left = p.x, p.sources + pixel, steps + panel.step + start, min(g.chunk, g.depth - start) * joined
-                    multiply_into(g.panels, sums, start, rows, panel.channels, left, right)
+                    ahead = _fetch_next(g, p, cursor, left[3] * runs * (rows >= ROWS - 2))
+                    multiply_into(g.panels, sums, start, rows, panel.channels, left, right, ahead)
                     if start + g.chunk >= g.depth:
                         _finish_rows(g, p, sums, rows, panel, p.results + pixel)
 
@@ -101,29 +104,35 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
 
 
 @unrolled
-def _whole_tiles(fold: int, g: Any, p: Any, first: Tile, last: Tile, steps: Offsets, depth: Tile, runs: Tile) -> Tile:
+def _fetch_next(g: Any, p: Any, cursor: Offsets, steps: Tile) -> tuple[Pointer, Tile]:
+    """What a product of so many steps should fetch of the next slice's weights."""
+    start, advance = cursor[0], g.ahead_step * steps
+    cursor[0] = start + advance
+    return p.w + start, g.ahead_step * (start + advance <= g.panel_count * g.panel_size)
+
+
+@unrolled
+def _whole_tiles(
+    fold: int, g: Any, p: Any, first: Tile, last: Tile, steps: Offsets, depth: Tile, runs: Tile, cursor: Offsets
+) -> Tile:
     """Do the whole tiles of these panels, straight from registers to the result. Return how many pixels they cover."""
     ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, p.pixels - p.pixels % ROWS
-    advance = g.ahead_step * depth * runs
-    furthest = g.panel_count * g.panel_size - advance
+
+    def one_tile(vectors: int, pixel: Tile, index: Tile) -> None:
+        panel, results = g.panel_table[index], p.results + pixel
+        with when(panel.channels > (vectors - 1) * lanes):
+            with when(g.prefetches_result):
+                prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
+            left, right = (
+                (p.x, p.sources + pixel, steps + panel.step, depth),
+                (p.w + index * g.panel_size, p.taps, runs),
+            )
+            start, step = _fetch_next(g, p, cursor, depth * runs)
+            sums = multiply(ROWS, vectors, fold, left, right, Ahead(start, step, UNROLL))
+            finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
 
     def sweep(vectors: int) -> Tile:
-        def one_tile(pixel: Tile, index: Tile, fetched: Tile) -> Tile:
-            panel, results = g.panel_table[index], p.results + pixel
-            with when(panel.channels > (vectors - 1) * lanes):
-                with when(g.prefetches_result):
-                    prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
-                left = p.x, p.sources + pixel, steps + panel.step, depth
-                right = p.w + index * g.panel_size, p.taps, runs
-                ahead = Ahead(p.w + at_most(fetched, furthest), g.ahead_step, _AHEAD_LINES)
-                sums = multiply(ROWS, vectors, fold, left, right, ahead)
-                finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
-            return fetched + advance
-
-        def all_panels(pixel: Tile, fetched: Tile) -> Tile:
-            return loop(first, last, 1, partial(one_tile, pixel), fetched)
-
-        loop(0, done, ROWS, all_panels, last % g.panel_count * g.panel_size)
+        loop(0, done, ROWS, lambda pixel: loop(first, last, 1, partial(one_tile, vectors, pixel)))
         return done
 
     widths = range(VECTORS, 1, -1) if fold == 1 else [VECTORS // fold]
@@ -194,7 +203,7 @@ def plan_direct(task: Correlation) -> Plan:
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
         slices = min(slices + -slices % parts_for(cycles, task.threads), panel_count)
     box_pixels = max(int(room * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
-    ahead_step = ceil(1.25 * panels.width * fold * ROWS / min(pixels, box_pixels)) if slices > 1 else 0
+    ahead_step = ceil(1.5 * panels.width * fold * ROWS / min(pixels, box_pixels)) if slices > 1 else 0
 
     geometry = Direct(
         steps=np.ascontiguousarray(source.axes[1].offsets()[::fold]),
@@ -207,12 +216,12 @@ def plan_direct(task: Correlation) -> Plan:
         panel_size=panel_size,
         tap_size=task.reads * panels.width,
         slices=slices,
-        ahead_step=min(ahead_step, host.LINE_BYTES // itemsize * _AHEAD_LINES // UNROLL, panels.width),
+        ahead_step=min(ahead_step, host.LINE_BYTES // itemsize),
         prefetches_result=y.size > room * _RESULT_SHARE,
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
     row_bytes = panels.width * itemsize
-    scratch = row_bytes * (chunks > 1), ROWS * row_bytes + 8 * conv.taps * depth * shallow
+    scratch = row_bytes * (chunks > 1), (1 + ROWS) * row_bytes + 8 * conv.taps * depth * shallow
     work = Work(_routine(fold), geometry, geometry.tap_size, slices, box_pixels, cycles, *scratch)
     run = plan_walk(conv, task.transposed, source, y, work, task.threads)
     return task.plan(run, source, panel_weights(conv, panels.width, task.transposed, fold), y, "direct")

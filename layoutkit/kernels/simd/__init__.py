@@ -31,7 +31,7 @@ from layoutkit.kernels.simd.arithmetic import (
     where,
 )
 from layoutkit.kernels.simd.bridge import PointerType, RecordType, unrolled
-from layoutkit.kernels.simd.control import address, call, either, fetched, first_case, loop, settled, when
+from layoutkit.kernels.simd.control import address, call, either, fetched, first_case, in_register, loop, settled, when
 from layoutkit.kernels.simd.shuffles import columns, join, lane, shuffle, stack, sum_lanes
 from layoutkit.kernels.simd.values import Pointer, Tile
 
@@ -53,6 +53,7 @@ __all__ = [
     "fetched",
     "first_case",
     "fma",
+    "in_register",
     "join",
     "lane",
     "lane_numbers",

@@ -76,6 +76,12 @@ def settled(tile: Tile) -> Tile:
     return Tile(tile.dtype, [builder().extract_value(result, row) for row in range(tile.rows)])
 
 
+def in_register(pointer: Pointer) -> Pointer:
+    """The same pointer, but computed once. Intel splits a multiply-add in two if its address needs an index."""
+    kind = pointer.address.type
+    return Pointer(pointer.dtype, builder().asm(ir.FunctionType(kind, [kind]), "", "=r,0", [pointer.address], False))
+
+
 def fetched(record: Any) -> Any:
     """The record with all of its fields read now, so that a loop full of branches does not read them again."""
     fields = {name: getattr(record, name) for name in record._kind.fields}

@@ -7,10 +7,10 @@ products are far larger than any one of its pixels.
 
 from functools import partial, reduce
 from operator import or_
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutkit.kernels.convolution.epilogue import Ends, finish, prefetch_result
-from layoutkit.kernels.convolution.product import VECTORS, multiply_into
+from layoutkit.kernels.convolution.product import VECTORS, Panels, multiply_into, panel_channels
 from layoutkit.kernels.convolution.winograd.tiles import locate
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather
 from layoutkit.kernels.simd import (
@@ -37,12 +37,19 @@ from layoutkit.kernels.simd import (
 _RISK = {2: 3e5, 4: 3e3}
 
 
+class Taps(NamedTuple):
+    """Where the untransformed weights are."""
+
+    start: int
+    panel_step: int
+    tap_step: int
+    panels: Panels  # whose width is the step from channel to channel
+
+
 @unrolled
-def write_tile(
-    m: int, g: Any, tile: Tile, span: tuple[Tile, Tile], products: Pointer, x: Pointer, taps: Pointer, ends: Ends
-) -> None:
-    """One tile of one panel, whose channels are `span`, and whose untransformed weights are `taps`."""
-    (first, channels), planes, width = span, g.result.planes, g.panels.width
+def write_tile(m: int, g: Any, tile: Tile, panel: Tile, products: Pointer, x: Pointer, w: Pointer, ends: Ends) -> None:
+    planes, width, channels = g.result.planes, g.panels.width, panel_channels(g.panels, panel)
+    first, taps = panel * width, w + g.taps.start + panel * g.taps.panel_step
     image, top, left = locate(m, g.result, tile)
     # Pixels past the image's edge repeat the last within it, which is then written again with the same values.
     picks = [
@@ -106,9 +113,9 @@ def _convolve_directly(
     def list_tap(tap: Tile, count: Tile) -> Tile:
         row, column = top + pixel / m + tap / 3, left + pixel % m + tap % 3
         runs[2 * count] = row * planes.row_stride + column * planes.column_stride
-        runs[2 * count + 1] = tap * g.reads * width
+        runs[2 * count + 1] = tap * g.taps.tap_step
         return count + ((row >= 0) & (row < planes.height) & (column >= 0) & (column < planes.width))
 
     right = taps, runs, loop(0, 9, 1, list_tap, convert(0, "int64"))
     left_operand = x + image, g.panels.one_run, planes.channels.offsets, g.reads
-    multiply_into(g.panels, outputs + pixel * width, 0, 1, channels, left_operand, right)
+    multiply_into(g.taps.panels, outputs + pixel * width, 0, 1, channels, left_operand, right)

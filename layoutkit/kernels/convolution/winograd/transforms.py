@@ -12,10 +12,12 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+from layoutkit.kernels.simd import fma
+
 # By m. For m = 4, these points round about three times less than the usual ±1 and ±2.
 _PAIRS = {2: (1.0,), 4: (5 / 8, 3 / 2)}
 
-Values = Sequence[Any]  # anything with arithmetic: tiles in a kernel, numbers in a test
+Values = Sequence[Any]  # of tiles
 
 
 def spread(m: int, d: Values) -> Values:
@@ -79,4 +81,4 @@ def _combine(weights: Sequence[float], values: Values) -> Any:
 
 
 def _plus_minus(even: Any, p: float, odd: Any) -> list[Any]:
-    return [even + odd, even - odd] if p == 1 else [even + odd * p, even + odd * -p]
+    return [even + odd, even - odd] if p == 1 else [fma(odd, p, even), fma(odd, -p, even)]
