@@ -88,7 +88,7 @@ def test_a_fill_value_in_a_corner_spoils_only_the_taps_that_reach_it(fill):
 
 
 @pytest.mark.skipif(host.REGISTERS < 32, reason="the sums need 24 registers")
-@pytest.mark.parametrize("shape", [(1, 300, 7, 7), (1, 513, 3, 9), (2, 290, 5, 8)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 300, 7, 7), (1, 513, 3, 9), (3, 490, 4, 4)], ids=str)
 def test_few_tiles_transform_their_weights_in_registers(shape):
     clean, w = normal(shape, 0), lk.constant(normal((270, shape[1], 3, 3), 1))
     assert implementation(lk.conv, clean, w, padding=1, algorithm="winograd").endswith("in registers")
