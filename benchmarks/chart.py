@@ -58,7 +58,7 @@ def draw(bench: Any, networks: Any) -> Figure:
     bottom.set_xlabel(
         f"Their time over ours; a bar is the geometric mean\n{system['processor']}, {system['threads']} threads"
     )
-    bottom.legend(handles=top.lines[:2], loc="lower right", frameon=False)
+    figure.legend(handles=top.lines[:2], loc="outside lower left", ncols=2, frameon=False)
     return figure
 
 

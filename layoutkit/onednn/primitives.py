@@ -109,7 +109,7 @@ class Primitive:
         self._point = library().functions["memory_set_data_handle"]
         self._idle = [_Binding(self)]
 
-    def __call__(self, addresses: Sequence[int]) -> None:
+    def run(self, addresses: Sequence[int]) -> None:
         try:
             binding = self._idle.pop()
         except IndexError:
@@ -125,5 +125,5 @@ class Primitive:
 
     def bare(self, addresses: Sequence[int]) -> Callable[[], int]:
         """`dnnl_primitive_execute` on these buffers and nothing else, for a benchmark. It lasts as long as `self`."""
-        self(addresses)
+        self.run(addresses)
         return self._idle[-1].execute

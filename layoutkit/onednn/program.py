@@ -17,6 +17,7 @@ from layoutkit.plan import P, Plan, Request
 from layoutkit.storage import Storage
 
 Step = Callable[[Sequence[int]], None]
+_KEPT_BYTES = 2**16  # a plan holds on to this much scratch memory, since small calls feel an allocation
 MAX_COMPUTED_RANK = 5  # oneDNN's arithmetic knows of a batch, channels and three spatial axes
 
 
@@ -28,15 +29,12 @@ class Program(Generic[P]):
         self.inputs: list[Placement | None] = [None] * len(request.inputs)
         self.results: list[Placement | None] = [None] * len(request.targets)
         self.steps: list[Step] = []
+        self.primitives: list[Primitive] = []
         self.own: list[int | Storage] = []  # the bytes of a temporary, or a constant
         self.adds: Collection[int] = ()
         self.in_place: Collection[int] = ()
         self.reads_padding = False
         self.objection: str | None = None
-
-    @property
-    def primitives(self) -> list[Primitive]:
-        return [step for step in self.steps if isinstance(step, Primitive)]
 
     def read(self, position: int, placement: Placement | None = None) -> Slot:
         """An input in this placement, or as a plain array. The dispatcher brings its first form."""
@@ -94,7 +92,8 @@ class Program(Generic[P]):
         scratchpad = recipe.descriptor(Arg.SCRATCHPAD)
         if size_of(scratchpad):
             slots = {**slots, Arg.SCRATCHPAD: self.temporary(scratchpad)}
-        self.steps.append(Primitive(recipe, slots, descriptors or {}))
+        self.primitives.append(Primitive(recipe, slots, descriptors or {}))
+        self.steps.append(self.primitives[-1].run)
 
     def workspace(self, forward: Recipe) -> Slots:
         """The argument, if any, in which a forward pass leaves notes for its backward pass."""
@@ -157,12 +156,20 @@ def refuse_deep_copy(source: Placement, target: Placement) -> None:
 
 
 def _runner(steps: list[Step], own: list[int | Storage]) -> Callable[..., None]:
+    keep = sum(memory for memory in own if isinstance(memory, int)) <= _KEPT_BYTES
+    idle: list[tuple[tuple[int, ...], object]] = []  # addresses of the program's own memory, and what holds it
+
     def run(*addresses: int) -> None:
-        if own:
+        try:
+            lease = idle.pop()
+        except IndexError:
             blocks = [Block(memory) if isinstance(memory, int) else memory for memory in own]
-            addresses += tuple([block.address for block in blocks])
+            lease = tuple([block.address for block in blocks]), blocks
+        addresses += lease[0]
         for step in steps:
             step(addresses)
+        if keep:
+            idle.append(lease)
 
     return run
 

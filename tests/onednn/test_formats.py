@@ -50,7 +50,7 @@ def packed_by_onednn(values, plain, value):
     packed = np.full(descriptors.size_of(target) // 4, np.nan, "float32")
     scratch = np.empty(descriptors.size_of(recipe.descriptor(Arg.SCRATCHPAD)) + 1, "uint8")
     slots = {Arg.SRC: Slot(0), Arg.DST: Slot(1), Arg.SCRATCHPAD: Slot(2)}
-    Primitive(recipe, slots, {})([array.ctypes.data for array in (values, packed, scratch)])
+    Primitive(recipe, slots, {}).run([array.ctypes.data for array in (values, packed, scratch)])
     return packed
 
 
