@@ -5,7 +5,7 @@ from math import prod
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from layoutkit.bench.contenders import bare_call, plain_copies, public_calls
+from layoutkit.bench.contenders import Contender, bare_call, plain_copies, public_calls
 from layoutkit.bench.families import Family, Trial
 from layoutkit.bench.timing import race
 from layoutkit.cases import Case
@@ -31,7 +31,7 @@ class Measurement(NamedTuple):
 
     @property
     def nearness(self) -> float:
-        """The limit's time over ours. Winograd can pass 1, because it does less arithmetic."""
+        """The limit's time over ours. It can pass 1 by doing less: by Winograd, or by skipping the padding."""
         return self.limit_seconds / self.seconds["numba"]
 
 
@@ -57,27 +57,28 @@ class Standing(NamedTuple):
         return self.mean() >= self.family.target and self.worst.ratio() >= self.family.floor
 
 
-def peak_flops() -> float:
-    """The most float32 operations that the threads in use can do in a second."""
-    run, operations = limits.arithmetic(get_num_threads())
-    return operations / race([run], 0.3)[0]
-
-
-def measure(trial: Trial, seconds: float, peak: float, backends: Sequence[str] = ("numba",)) -> Measurement:
-    """Race the backends, the bare oneDNN call and a plain copy, for about this long."""
+def measure(trial: Trial, seconds: float, backends: Sequence[str] = ("numba",)) -> Measurement:
+    """Race the backends, the bare oneDNN call and the limits, for about this long."""
     # The bare call has no wrapper of its own to set OpenMP's thread count.
-    return library().with_threads(get_num_threads(), _measure)(trial, seconds, peak, list(backends))
+    return library().with_threads(get_num_threads(), _measure)(trial, seconds, list(backends))
 
 
-def _measure(trial: Trial, seconds: float, peak: float, backends: list[str]) -> Measurement:
+def _measure(trial: Trial, seconds: float, backends: list[str]) -> Measurement:
     calls = [public_calls(case, trial.result, backends) for case in trial.ours]
     teams = dict(zip(backends, map(list, zip(*calls, strict=True)), strict=True))
     teams["bare"] = [bare_call(case, trial.result) for case in trial.peers]
     teams["copy"] = plain_copies(_bytes_moved(trial.ours[0], trial.result) // 2)
+    if operations := _operations(trial.ours[0]):  # timed anew for each case, since the clock rate wanders
+        multiply_add, done = limits.arithmetic(get_num_threads())
+        teams["arithmetic"] = [Contender(multiply_add, "arithmetic")]
 
     times = iter(race([contender.run for team in teams.values() for contender in team], seconds))
     best = {name: min((next(times), contender.name) for contender in team) for name, team in teams.items()}
-    limit_seconds, limit = max(best.pop("copy"), (_operations(trial.ours[0]) / peak, "arithmetic"))
+    limit_seconds, limit = best.pop("copy")
+    if operations:
+        limit_seconds, limit = max(
+            (limit_seconds, limit), (best.pop("arithmetic")[0] * operations / done, "arithmetic")
+        )
     fastest = {name: time for name, (time, _) in best.items()}
     return Measurement(trial.label, best["numba"][1], best["bare"][1], fastest, limit, limit_seconds)
 

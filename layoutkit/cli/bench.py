@@ -12,7 +12,7 @@ from rich.progress import track
 from rich.table import Column, Table
 from rich.text import Text
 
-from layoutkit.bench import FAMILIES, Standing, describe_system, measure, peak_flops
+from layoutkit.bench import FAMILIES, Standing, describe_system, measure
 from layoutkit.onednn.loading import library
 from layoutkit.problems.base import choice
 from layoutkit.threads import set_num_threads
@@ -45,22 +45,22 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"no case has {arguments.match!r} in its name; run without --match to see the names")
 
     backends = ["numba", "auto", "onednn"] if arguments.all_backends else ["numba"]
-    console, errors, peak, standings = Console(), Console(stderr=True), peak_flops(), []
+    console, errors, standings = Console(), Console(stderr=True), []
     for family, trials in drawn.items():
         if trials:
             # The bar is drawn between cases, since a thread that drew it meanwhile would take a core from the race.
             bar = track(trials, family.title, None, auto_refresh=False, console=errors, transient=True)
             progress = bar if errors.is_terminal else trials
-            standings.append(Standing(family, [measure(each, arguments.seconds, peak, backends) for each in progress]))
+            standings.append(Standing(family, [measure(each, arguments.seconds, backends) for each in progress]))
             if not arguments.json:
                 _show(console, _cases_table(standings[-1], backends[1:]))
     system = describe_system()
     if arguments.json:
         figures = [_as_json(standing, backends) for standing in standings]
-        print(json.dumps({"system": system, "seed": arguments.seed, "peak_flops": peak, "families": figures}, indent=2))
+        print(json.dumps({"system": system, "seed": arguments.seed, "families": figures}, indent=2))
     else:
         _show(console, _summary_table(standings, backends[1:]))
-        machine = f"{system['processor']}, {system['threads']} threads, {peak / 1e9:.0f} GFLOP/s at peak"
+        machine = f"{system['processor']}, {system['threads']} threads"
         console.print(Text(f"{machine}; oneDNN {system['oneDNN']}.\n{_LEGEND}"))
     return 0
 
