@@ -53,7 +53,7 @@ class Geometry(NamedTuple):
     terms: int
     add: int
     streams: int  # whether aligned vectors are stored past the caches
-    ahead: int  # from a store to one that comes soon after it
+    ahead: int  # from a store to the line that is fetched with it
     fetches: int  # whether the next block is fetched meanwhile
 
 

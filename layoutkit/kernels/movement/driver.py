@@ -11,8 +11,10 @@ _MOST_LEVELS = MAX_RANK + 1  # an axis of words may follow the others
 
 
 class Move(NamedTuple):
-    first_job: int
+    """Some of the blocks of a move. Their jobs follow those of the row before."""
+
     last_job: int
+    origin: int  # the job that its block 0 would be
     first_level: int
     depth: int
     first_kind: int
@@ -77,7 +79,7 @@ def _locate(g: Any, move: Any, job: Tile, here: Pointer, following: Pointer) -> 
         here[number], following[number] = turn, where(turn + carry == level.extent, 0, turn + carry)
         return stack(above, kind + level.edge * last, carry * last)
 
-    return loop(0, move.depth, 1, take_digit, stack(job - move.first_job, move.first_kind, job * 0 + 1))[1]
+    return loop(0, move.depth, 1, take_digit, stack(job - move.origin, move.first_kind, job * 0 + 1))[1]
 
 
 @unrolled

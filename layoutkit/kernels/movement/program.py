@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable, Sequence
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from layoutkit.kernels.records import table
 _BYTES_PER_CYCLE = 16
 _LARGEST_OWN_CACHE = 128 * 2**20  # a larger one is a server's, and dozens of cores share it
 _SHARE_OF_A_LAST_CACHE = 16 * 2**20
+_ROUND_BYTES = 128 * 2**10
+_MOST_TURNS = 256  # bounds the table, and the time to plan
 _NO_SCALES = np.ones(1)
 
 
@@ -51,7 +54,7 @@ class Program:
         self._traffic, self._threads, self._scales = traffic, threads, scales
         self._home, self._streams = home_of(traffic, threads), outgrows_caches(traffic, threads)
         self._nests: dict[object, Nest] = {}
-        self._moves: list[Move] = []
+        self._moves: list[Move] = []  # as if each ran alone
         self._levels: list[Level] = []
         self._kinds = [0]
         self._calls: list[Call] = []
@@ -82,8 +85,9 @@ class Program:
 
     def launcher(self, slots: int) -> Callable[..., None]:
         """A function that runs the moves on the addresses of this many operands."""
+        moves = self._in_rounds()
         tables = Tables(
-            moves=table(Move, self._moves),
+            moves=table(Move, moves),
             levels=table(Level, self._levels),
             kinds=np.array(self._kinds, np.int64),
             calls=table(Call, self._calls),
@@ -92,7 +96,7 @@ class Program:
             listed=slots != 2,
             streams=self._streams,
         )
-        jobs, cycles = self._moves[-1].last_job, self._traffic / _BYTES_PER_CYCLE
+        jobs, cycles = moves[-1].last_job, self._traffic / _BYTES_PER_CYCLE
         run = launcher(run_moves, tables, ("int64", "int64"), jobs=jobs, cycles=cycles, threads=self._threads)
         vars(run)["nests"] = self._nests  # keeps the geometry of the steps alive
 
@@ -102,15 +106,24 @@ class Program:
 
         return run_listed if tables.listed else run
 
+    def _in_rounds(self) -> list[Move]:
+        """The moves, taking turns. So all pass through y together, and each thread has a part of y to itself."""
+        rounds = min(self._traffic // _ROUND_BYTES, _MOST_TURNS // len(self._moves)) if len(self._moves) > 1 else 0
+        rounds, turns, jobs = max(1, -(-rounds // self._threads) * self._threads), [], 0
+        for number, (blocks, _, *rest) in product(range(rounds), self._moves):
+            first, last = blocks * number // rounds, blocks * (number + 1) // rounds
+            turns.append(Move(jobs + last - first, jobs - first, *rest))
+            jobs += last - first
+        return turns
+
     def _append(self, nest: Nest, slot: int, y: Region, inputs: Sequence[Input]) -> None:
         sizes = y.dtype.itemsize, inputs[0].region.dtype.itemsize, self._scales.itemsize
 
         def in_bytes(y: int, x: int, scale: int) -> Offset:
             return Offset(y * sizes[0], x * sizes[1], scale * sizes[2])
 
-        first_job, first_jump, depth = self._moves[-1].last_job if self._moves else 0, len(self._jumps), len(nest.loops)
-        last_job = first_job + prod([loop.extent for loop in nest.loops])
-        self._moves.append(Move(first_job, last_job, len(self._levels), depth, len(self._kinds) - 1))
+        first_jump, depth, blocks = len(self._jumps), len(nest.loops), prod([loop.extent for loop in nest.loops])
+        self._moves.append(Move(blocks, 0, len(self._levels), depth, len(self._kinds) - 1))
         self._levels += [Level(loop.extent, edge) for loop, edge in zip(nest.loops, nest.edges, strict=True)]
         self._jumps += [in_bytes(s[0], s[2 + number], s[1]) for number in range(len(inputs)) for _, s in nest.loops]
         for steps in nest.kinds:

@@ -21,7 +21,8 @@ Offsets = NDArray[np.int64]  # a row of Offset for each position
 
 _MOST_LANES = 16  # a cache line of float32
 _ENOUGH_LINES = 64  # to hide the cost of starting a panel
-_LINES_AHEAD, _LINES_AHEAD_OF_MEMORY = 8, 64  # of the cache; they hide the wait for the second cache, or for memory
+_STORES_AHEAD = 8  # hides the wait for the second cache
+_LINES_AHEAD = 64  # of the cache; they hide the wait for memory
 _ONE_ELEMENT = Loop(1, (1, 1, 0))
 _ORIGIN = np.zeros((1, len(Offset._fields)), np.int64)
 
@@ -177,14 +178,13 @@ def _address(transfer: Transfer, move: tuple[Callable[..., None], ...], geometry
 
 def _ahead(cut: _Cut, width: int, transfer: Transfer, fetches: bool) -> int:
     """A guess at where y is written some stores later: further along the line, or in a later line."""
-    line = _line(transfer)
-    if cut.move[0] is kernels.transposes and width > 2 * cut.move[1]:  # it writes many lines by turns
+    (move, lanes, *_), line = cut.move, _line(transfer)
+    if move is kernels.long_runs or len(cut.lines) == 1:  # what follows a run may be another thread's
+        return 0
+    if move is kernels.deinterleaves or width > 2 * lanes:  # it writes many lines by turns
         return line
-    distance = line * (_LINES_AHEAD_OF_MEMORY if fetches else _LINES_AHEAD)
-    if width >= distance or len(cut.lines) == 1 or cut.move[0] in (kernels.interleaves, kernels.deinterleaves):
-        return distance
     stride = int(cut.lines[1, 0] - cut.lines[0, 0])
-    return stride * max(distance // abs(stride), -(-_LINES_AHEAD * line // max(width, line)))
+    return stride * max(_STORES_AHEAD, _LINES_AHEAD * line // abs(stride) if fetches else 0)
 
 
 def _fills_cache_lines(cut: _Cut, width: int, transfer: Transfer) -> bool:

@@ -178,6 +178,21 @@ def test_threads_share_a_large_move(set_threads):
         assert_close(lk.reorder(stored(values, source), out=out, backend="numba"), values, exact=True)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("tag", IMAGES)
+def test_the_parts_of_a_large_concat_take_turns(set_threads, tag, threads):
+    set_threads(threads)
+    parts = [normal(3, channels, 29, 31) for channels in (40, 1, 27)]
+    values, xs = np.concatenate(parts, 1), [stored(part, tag) for part in parts]
+    y = lk.concat(xs, out=poisoned(values.shape, tag), backend="numba")
+    assert_close(y, values, exact=True)
+    outs, reqs = (stored(parts[0], tag), None, poisoned(parts[2].shape, "nChw8c")), ("add", "null", "write")
+    added, skipped, written = lk.concat_backward(y, xs, out=outs, req=reqs, backend="numba")
+    assert_close(added, 2 * parts[0], exact=True)
+    assert_close(written, parts[2], exact=True)
+    assert skipped is None
+
+
 @pytest.mark.slow
 def test_more_than_two_to_the_31_elements():
     row = np.arange(2**16 + 1).astype("uint8")
