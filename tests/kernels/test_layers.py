@@ -108,3 +108,22 @@ def test_global_average(spatial, tag):
     np.testing.assert_allclose(results("avg_pool", lk.tensor(x, tag), spatial)[0], expected, rtol=3e-6)
     total = results("avg_pool", lk.tensor(x, tag), spatial, out=start.copy(), req="add")[0]
     np.testing.assert_allclose(total, start + expected, atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("tag", "index"),
+    [
+        ("nChw16c", np.s_[:, 16:32]),
+        ("nChw8c", np.s_[:, 8:, 1:]),
+        ("nchw", np.s_[:, 3:, 1:]),
+        ("nhwc", np.s_[:, 5:, :, 1:]),
+    ],
+)
+def test_activation_works_on_views_without_a_copy(tag, index):
+    values = normal(2, 48, 5, 7)
+    parent = lk.tensor(values, tag)
+    with lk.trace() as steps:
+        lk.activation(parent[index], "relu", out=parent[index], backend="numba")
+    assert len(steps) == 1
+    values[index] = np.maximum(values[index], 0)
+    np.testing.assert_array_equal(parent.numpy(), values)
