@@ -1,6 +1,7 @@
 """The examples in docstrings, the README and the manual run as written, with `lk` and `np` predefined."""
 
 import doctest
+import inspect
 import re
 from importlib import import_module
 from pathlib import Path
@@ -35,6 +36,7 @@ def test_examples(path, monkeypatch):
         pytest.fail("".join(failures), pytrace=False)
 
 
-@pytest.mark.parametrize("name", lk.__all__)
-def test_each_public_name_has_an_example(name):
-    assert ">>> " in getattr(lk, name).__doc__
+@pytest.mark.parametrize("module", [lk, lk.testing], ids=["lk", "lk.testing"])
+def test_each_public_name_has_an_example(module):
+    names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+    assert [name for name in names if ">>> " not in (getattr(module, name).__doc__ or "")] == []
