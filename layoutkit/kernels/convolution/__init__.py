@@ -13,8 +13,9 @@ from layoutkit import views
 from layoutkit.kernels.convolution.channels import as_elements, as_vectors
 from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.depthwise import group_size, plan_depthwise
+from layoutkit.kernels.convolution.depthwise_gradient import plan_depthwise_gradient
 from layoutkit.kernels.convolution.direct import plan_direct
-from layoutkit.kernels.convolution.gradient import plan_depthwise_gradient, plan_gradient
+from layoutkit.kernels.convolution.gradient import plan_gradient
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.sliding import plan_sliding, slides
 from layoutkit.kernels.convolution.winograd.choice import gradient_is_faster, plan_if_faster

@@ -18,12 +18,11 @@ from layoutkit.kernels.simd import (
     Tile,
     fma,
     load,
-    loop,
     shuffle,
     splat,
-    stack,
     unrolled,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Plan
 from layoutkit.problems import Conv
@@ -70,14 +69,13 @@ def _convolve_patch(size: int) -> Callable[..., None]:
 @unrolled
 def _convolve_pixels(size: int, rows: int, g: Any, p: Any, first: Tile, pixel: Tile) -> None:
     sources, count, w = [p.sources[pixel + row] for row in range(rows)], g.channels - first, p.w + first * g.taps * size
-
-    def one_tap(tap: Tile, tile: Tile) -> Tile:
+    outputs = [Variable(splat(0, w, w.lanes, rows)) for _ in range(size)]
+    for tap in loop(0, p.tap_count):
         values = load_channels(p.x + p.taps[2 * tap], g.source, first, count, sources, rows)
         weights = w + p.taps[2 * tap + 1]
-        return stack(*[fma(values, load(weights + j * w.lanes), tile[j * rows : (j + 1) * rows]) for j in range(size)])
-
-    tile = loop(0, p.tap_count, 1, one_tap, splat(0, w, w.lanes, size * rows))
-    sums = _add_within_groups([tile[j * rows : (j + 1) * rows] for j in range(size)])
+        for j, output in enumerate(outputs):
+            output.value = fma(values, load(weights + j * w.lanes), output.value)
+    sums = _add_within_groups([output.value for output in outputs])
     finish(sums, 1, g.epilogue, first, count, p.results + pixel, (p.bias, p.residual, p.y))
 
 

@@ -1,7 +1,7 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import (
     ROWS,
+    TALL,
     UNROLL,
     VECTORS,
     Ahead,
@@ -30,13 +31,12 @@ from layoutkit.kernels.simd import (
     Tile,
     at_most,
     convert,
-    first_case,
     load_rows,
-    loop,
     pointer_to,
     unrolled,
     when,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan
 
@@ -95,7 +95,7 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
                 for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
                     rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (1 + (0 if is_whole else pixel)) * width
                     left = p.x, p.sources + pixel, steps + panel.step + start, min(g.chunk, g.depth - start) * joined
-                    ahead = _fetch_next(g, p, cursor, left[3] * runs * (rows >= ROWS - 2))
+                    ahead = _fetch_next(g, p, cursor, left[3] * runs * (rows >= TALL))
                     multiply_into(g.panels, sums, start, rows, panel.channels, left, right, ahead)
                     if start + g.chunk >= g.depth:
                         _finish_rows(g, p, sums, rows, panel, p.results + pixel)
@@ -116,70 +116,46 @@ def _whole_tiles(
     fold: int, g: Any, p: Any, first: Tile, last: Tile, steps: Offsets, depth: Tile, runs: Tile, cursor: Offsets
 ) -> Tile:
     """Do the whole tiles of these panels, straight from registers to the result. Return how many pixels they cover."""
-    ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, p.pixels - p.pixels % ROWS
-
-    def one_tile(vectors: int, pixel: Tile, index: Tile) -> None:
-        panel, results = g.panel_table[index], p.results + pixel
-        with when(panel.channels > (vectors - 1) * lanes):
-            with when(g.prefetches_result):
-                prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
-            left, right = (
-                (p.x, p.sources + pixel, steps + panel.step, depth),
-                (p.w + index * g.panel_size, p.taps, runs),
-            )
-            start, step = _fetch_next(g, p, cursor, depth * runs)
-            sums = multiply(ROWS, vectors, fold, left, right, Ahead(start, step, UNROLL))
-            finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
-
-    def sweep(vectors: int) -> Tile:
-        loop(0, done, ROWS, lambda pixel: loop(first, last, 1, partial(one_tile, vectors, pixel)))
-        return done
-
-    widths = range(VECTORS, 1, -1) if fold == 1 else [VECTORS // fold]
-    return first_case(*[(g.panels.width == v * lanes, partial(sweep, v)) for v in widths], (True, lambda: done * 0))
+    ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, Variable(p.pixels * 0)
+    for vectors in range(2, VECTORS + 1) if fold == 1 else [VECTORS // fold]:
+        with when(g.panels.width == vectors * lanes):
+            done.value = p.pixels - p.pixels % ROWS
+            for pixel in loop(0, done.value, ROWS):
+                for index in loop(first, last):
+                    panel, results = g.panel_table[index], p.results + pixel
+                    with when(panel.channels > (vectors - 1) * lanes):
+                        with when(g.prefetches_result):
+                            prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
+                        left = p.x, p.sources + pixel, steps + panel.step, depth
+                        right = p.w + index * g.panel_size, p.taps, runs
+                        start, step = _fetch_next(g, p, cursor, depth * runs)
+                        sums = multiply(ROWS, vectors, fold, left, right, Ahead(start, step, UNROLL))
+                        finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
+    return done.value
 
 
 @unrolled
 def _join_taps(g: Any, p: Any, steps: Offsets) -> Tile:
     """Make one run of each few taps whose weights follow each other, list a run's steps, and return how many join."""
-    taps, tap_size = p.taps, g.tap_size
-
-    def count_follower(tap: Tile, count: Tile) -> Tile:
-        return count + ((tap == count) & (taps[2 * tap + 1] == taps[1] + tap * tap_size))
-
-    def list_steps(tap: Tile) -> None:
-        def list_step(step: Tile) -> None:
+    taps, followers = p.taps, Variable(convert(1, "int64"))
+    for tap in loop(1, p.tap_count):
+        followers.value += (tap == followers.value) & (taps[2 * tap + 1] == taps[1] + tap * g.tap_size)
+    joined = followers.value
+    for tap in loop(0, joined):
+        for step in loop(0, g.depth):
             steps[tap * g.depth + step] = taps[2 * tap] - taps[0] + g.steps[step]
-
-        loop(0, g.depth, 1, list_step)
-
-    def keep_first_tap(run: Tile) -> None:
+    for run in loop(0, p.tap_count / joined):
         taps[2 * run], taps[2 * run + 1] = taps[2 * run * joined], taps[2 * run * joined + 1]
-
-    joined = loop(1, p.tap_count, 1, count_follower, convert(1, "int64"))
-    loop(0, joined, 1, list_steps)
-    loop(0, p.tap_count / joined, 1, keep_first_tap)
     return joined
 
 
 @unrolled
 def _finish_rows(g: Any, p: Any, sums: Pointer, rows: Tile, panel: Any, results: Offsets) -> None:
     """A short tile repeats its last row, which is then written more than once with the same values."""
-    picks = [at_most(rows - 1, row) for row in range(ROWS)]
+    picks, ends = [at_most(rows - 1, row) for row in range(ROWS)], (p.bias, p.residual, p.y)
     sources, pixels = [row * g.panels.width for row in picks], [results[row] for row in picks]
-
-    def one_register(c: Tile) -> None:
-        finish(
-            load_rows(sums + c, sources, ROWS),
-            1,
-            g.epilogue,
-            panel.first + c,
-            panel.channels - c,
-            pixels,
-            (p.bias, p.residual, p.y),
-        )
-
-    loop(0, panel.channels, sums.lanes, one_register)
+    for c in loop(0, panel.channels, sums.lanes):
+        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, panel.first + c, panel.channels - c, pixels, ends)
 
 
 def direct_cycles(task: Correlation) -> float:

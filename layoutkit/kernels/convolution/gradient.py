@@ -1,14 +1,12 @@
 """The gradient of the weights: for each tap, a product over the pixels of x's channels with panels of dy's."""
 
 from collections.abc import Callable
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import Channels, channels_of, load_channels
 from layoutkit.kernels.convolution.correlation import panel_weights
-from layoutkit.kernels.convolution.depthwise import lane_weights
-from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
+from layoutkit.kernels.convolution.patches import Patch, Work
 from layoutkit.kernels.convolution.product import (
     ROWS,
     VECTORS,
@@ -27,13 +25,8 @@ from layoutkit.kernels.simd import (
     address,
     at_least,
     at_most,
-    either,
     fetched,
-    fma,
-    load_rows,
-    loop,
     pointer_to,
-    shuffle,
     splat,
     stack,
     store,
@@ -41,6 +34,7 @@ from layoutkit.kernels.simd import (
     unrolled,
     where,
 )
+from layoutkit.kernels.simd.loops import loop
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan
 
@@ -78,58 +72,48 @@ def accumulate_patch(g: Dense, p: Patch) -> None:
                 for at in range(0, rows * width, lanes):
                     store(gradient + tap * g.reads * width + at, splat(0, gradient))
         _pack_panel(g, p, first, channels)
+        block = g.x_channels + group * g.reads + first_row, rows, first, channels
         for tap in range(p.tap_count):
-            x_channels = g.x_channels + group * g.reads + first_row
-            _multiply(g, p, tap, gradient, adds, x_channels, rows, first, channels, index == last_panel - 1)
+            _multiply(g, p, tap, gradient, adds, block, index == last_panel - 1)
 
 
 @unrolled
 def _pack_panel(g: Any, p: Any, first: Tile, channels: Tile) -> None:
     width, lanes, layout = g.panels.width, p.y.lanes, fetched(g.dy_channels)
-
-    def copy(vectors: int, c: Any, pixel: Tile) -> None:
-        slopes = load_channels(p.y, layout, first + c, channels - c, p.results + pixel, 1, vectors)
-        store_rows(p.scratch + pixel * width + c, lanes, slopes)
-
-    def by_registers(pixel: Tile) -> None:
-        loop(0, channels, lanes, lambda c: copy(1, c, pixel))
-
     is_full = channels > (VECTORS - 1) * lanes
-    either(is_full, lambda: loop(0, p.pixels, 1, partial(copy, VECTORS, 0)), lambda: loop(0, p.pixels, 1, by_registers))
+    for pixel in loop(0, p.pixels * is_full):
+        slopes = load_channels(p.y, layout, first, channels, p.results + pixel, 1, VECTORS)
+        store_rows(p.scratch + pixel * width, lanes, slopes)
+    for pixel in loop(0, p.pixels * ~is_full):
+        for c in loop(0, channels, lanes):
+            store(
+                p.scratch + pixel * width + c, load_channels(p.y, layout, first + c, channels - c, p.results + pixel, 1)
+            )
 
 
 @unrolled
-def _multiply(
-    g: Any,
-    p: Any,
-    tap: Tile,
-    gradient: Pointer,
-    adds: Tile,
-    x_channels: Offsets,
-    rows: Tile,
-    first: Tile,
-    channels: Tile,
-    is_last: Tile,
-) -> None:
-    """Meanwhile, the first few tiles each fetch a line of dy's channels for the pixels that follow, and the rest x's."""
+def _multiply(g: Any, p: Any, tap: Tile, gradient: Pointer, adds: Tile, block: tuple[Any, ...], is_last: Tile) -> None:
+    """Meanwhile each tile fetches one line of channels of the pixels that follow: first of dy, and then of x."""
+    x_channels, rows, first, channels = block
     line, last = host.LINE_BYTES * p.x.lanes // host.VECTOR_BYTES, p.pixels - 1
 
-    def following(base: Pointer, channel: Tile, pixels: Offsets, size: Tile, wanted: Tile) -> tuple[Tile, Tile]:
+    def following(base: Pointer, channel: Tile, pixels: Offsets, size: Tile, wanted: Tile) -> Tile:
         step = pixels[last] - pixels[at_least(last - 1, 0)]
         start = channel + pixels[last] + step
-        return address(base + start), step * (wanted & (start + p.pixels * step < size))
+        return stack(address(base + start), step * (wanted & (start + p.pixels * step < size)))
 
     def ahead(row: Tile) -> tuple[Pointer, Tile]:
-        c, x_row = row / ROWS * line, at_most(at_least(row / ROWS * line - channels, 0), rows - 1)
-        dy = following(p.y, g.dy_channels.offsets[first + at_most(c, channels - 1)], p.results, g.dy_size, tap == 0)
-        x = following(p.x, x_channels[x_row], p.sources, g.x_size, (tap == 0) & is_last & (c < channels + rows))
-        start, step = where(c < channels, stack(*dy), stack(*x))
+        c = row / ROWS * line
+        dy_channel = g.dy_channels.offsets[first + at_most(c, channels - 1)]
+        x_channel = x_channels[at_most(at_least(c - channels, 0), rows - 1)]
+        dy = following(p.y, dy_channel, p.results, g.dy_size, tap == 0)
+        x = following(p.x, x_channel, p.sources, g.x_size, (tap == 0) & is_last & (c < channels + rows))
+        start, step = where(c < channels, dy, x)
         return pointer_to(p.x, start), step
 
     left = p.x + p.taps[2 * tap], x_channels, p.sources, p.pixels
-    multiply_rows(
-        g.panels, gradient + p.taps[2 * tap + 1], adds, rows, channels, left, (p.scratch, g.panels.one_run, 1), ahead
-    )
+    right = p.scratch, g.panels.one_run, 1
+    multiply_rows(g.panels, gradient + p.taps[2 * tap + 1], adds, rows, channels, left, right, ahead)
 
 
 def plan_gradient(task: Gradient) -> Plan:
@@ -178,76 +162,4 @@ def gradient_by_slabs(task: Gradient, weights: Placement, slabs: int) -> Callabl
         slabs=slabs,
         slab_bytes=weights.span[1],
     )
-    return _walk(task, work)
-
-
-class Depthwise(NamedTuple):
-    x_channels: Channels
-    dy_channels: Channels
-    channels: int
-    taps: int
-
-
-@cache
-def _accumulate_depthwise(size: int) -> Callable[..., None]:
-    def accumulate_depthwise(g: Depthwise, p: Patch) -> None:
-        """A slice is one register of channels."""
-        lanes = p.x.lanes
-        first = p.slice * lanes
-        gradient = p.w + first * g.taps * size
-        for at in range(0, p.fresh * g.taps * size * lanes, lanes):
-            store(gradient + at, splat(0, gradient))
-        for pixel in range(p.pixels):
-            slopes = load_channels(p.y, g.dy_channels, first, g.channels - first, p.results + pixel, 1)
-            store(p.scratch + pixel * lanes, slopes)
-        for tap in range(p.tap_count):
-            _add_products(size, g, p, first, p.x + p.taps[2 * tap], gradient + p.taps[2 * tap + 1])
-
-    return accumulate_depthwise
-
-
-@unrolled
-def _add_products(size: int, g: Any, p: Any, first: Tile, x: Pointer, sums: Pointer) -> None:
-    """Row j of the sums gains, over the pixels, each channel of x times output j of its group."""
-    lanes, chains = x.lanes, max(4 // size, 1)  # several pixels at once, so that no sum waits for the one before
-
-    def products(rows: int) -> Callable[[Tile, Tile], Tile]:
-        def add(pixel: Tile, tile: Tile) -> Tile:
-            values = load_channels(x, g.x_channels, first, g.channels - first, p.sources + pixel, rows)
-            slopes = load_rows(p.scratch + pixel * lanes, lanes, rows)
-            spread = (shuffle(slopes, slopes, [lane - lane % size + j for lane in range(lanes)]) for j in range(size))
-            return stack(*[fma(values, slope, tile[j * rows : (j + 1) * rows]) for j, slope in enumerate(spread)])
-
-        return add
-
-    whole = p.pixels & -chains
-    tile = loop(0, whole, chains, products(chains), splat(0, x, lanes, size * chains))
-    tile = loop(
-        whole, p.pixels, 1, products(1), sum((tile[chain::chains] for chain in range(1, chains)), tile[::chains])
-    )
-    store_rows(sums, lanes, tile + load_rows(sums, lanes, size))
-
-
-def plan_depthwise_gradient(task: Gradient, size: int) -> Plan:
-    conv, channels, lanes = task.conv, task.conv.in_channels, host.lanes_of(task.conv.dtype)
-    weights, slices = lane_weights(conv, size), -(-channels // lanes)
-    slabs = task.slabs(weights)
-    geometry = Depthwise(channels_of(task.x, channels), channels_of(task.dy, channels), channels, conv.taps)
-    cycles, box_pixels = conv.out_pixels * conv.taps * size * slices, host.L1_BYTES // 3 // host.VECTOR_BYTES
-    work = Work(
-        _accumulate_depthwise(size),
-        geometry,
-        size * lanes,
-        slices,
-        box_pixels,
-        cycles,
-        host.VECTOR_BYTES,
-        slabs=slabs,
-        slab_bytes=weights.span[1],
-    )
-    return task.plan(_walk(task, work), weights, slabs, "depthwise")
-
-
-def _walk(task: Gradient, work: Work) -> Callable[[int, int, int], None]:
-    walk = plan_walk(task.conv, False, task.x, task.dy, work, task.threads)
-    return lambda dy, x, copies: walk(x, copies, 0, 0, dy)
+    return task.walk(work)

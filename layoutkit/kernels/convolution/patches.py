@@ -22,14 +22,12 @@ from layoutkit.kernels.simd import (
     at_most,
     call,
     convert,
-    either,
-    loop,
     pointer_to,
-    stack,
     unrolled,
     when,
     words,
 )
+from layoutkit.kernels.simd.loops import Variable, divide, loop
 from layoutkit.placement import Placement
 from layoutkit.problems import Conv
 
@@ -116,43 +114,37 @@ def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual:
 def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: Offsets) -> tuple[Tile, Tile]:
     """Fill the lists, one axis at a time, and return the numbers of pixels and of taps."""
     sources[0] = results[0] = taps[0] = taps[1] = 0
-
-    def add_axis(position: Tile, state: Tile) -> Tile:
-        boxes_left, patches_left, pixels, tap_count = state
+    boxes_left, patches_left = map(Variable, divide(index, g.patches))
+    pixels, tap_count = Variable(convert(1, "int64")), Variable(convert(1, "int64"))
+    for position in loop(0, AXES):
         axis = g.axes[position]
-        box, segment = boxes_left % axis.boxes, g.segments[axis.first_segment + patches_left % axis.segments]
-        low, high = (axis.size * edge / axis.boxes - segment.first for edge in (box, box + 1))
-        skipped, stop = (
-            at_most((at_least(edge, 0) + segment.step - 1) / segment.step, segment.length) for edge in (low, high)
-        )
+        boxes_left.value, box = divide(boxes_left.value, axis.boxes)
+        patches_left.value, number = divide(patches_left.value, axis.segments)
+        segment = g.segments[axis.first_segment + number]
+        edges = [at_least(axis.size * edge / axis.boxes - segment.first, 0) for edge in (box, box + 1)]
+        skipped, stop = (at_most((edge + segment.step - 1) / segment.step, segment.length) for edge in edges)
         source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
-        _repeat(sources, 1, pixels, stop - skipped, source, segment.source_step, axis.source_stride)
-        _repeat(results, 1, pixels, stop - skipped, result, segment.step, axis.result_stride)
-        _repeat(taps, 2, tap_count, segment.taps, 0, segment.source_tap_step, axis.source_stride)
-        _repeat(taps + 1, 2, tap_count, segment.taps, segment.tap, segment.tap_step, axis.weight_stride)
-        return stack(
-            boxes_left / axis.boxes, patches_left / axis.segments, pixels * (stop - skipped), tap_count * segment.taps
-        )
-
-    one = convert(1, "int64")
-    state = loop(0, AXES, 1, add_axis, stack(index / g.patches, index % g.patches, one, one))
-    return state[2], state[3]
+        _repeat(sources, 1, pixels.value, stop - skipped, source, segment.source_step, axis.source_stride)
+        _repeat(results, 1, pixels.value, stop - skipped, result, segment.step, axis.result_stride)
+        _repeat(taps, 2, tap_count.value, segment.taps, 0, segment.source_tap_step, axis.source_stride)
+        _repeat(taps + 1, 2, tap_count.value, segment.taps, segment.tap, segment.tap_step, axis.weight_stride)
+        pixels.value *= stop - skipped
+        tap_count.value *= segment.taps
+    return pixels.value, tap_count.value
 
 
 def _repeat(offsets: Offsets, spacing: int, length: Tile, times: Tile, start: Any, step: Tile, stride: Tile) -> None:
     """Add an outer axis to a list of offsets. The first copy is written last, since all are made from it."""
-
-    def one_copy(countdown: Tile) -> None:
-        copy = times - 1 - countdown
-        shift, destination = (start + copy * step) * stride, offsets + copy * length * spacing
-        loop(0, length * spacing, spacing, lambda i: destination.put(i, offsets[i] + shift))
-
-    def only_offset() -> None:
+    with when(length == 1):
         first = offsets[0] + start * stride
-        loop(0, times, 1, lambda copy: offsets.put(copy * spacing, first + copy * step * stride))
-
-    with when((times != 1) | (start * stride != 0)):
-        either(length == 1, only_offset, lambda: loop(0, times, 1, one_copy))
+        for copy in loop(0, times):
+            offsets[copy * spacing] = first + copy * step * stride
+    with when((length > 1) & ((times != 1) | (start * stride != 0))):
+        for countdown in loop(0, times):
+            copy = times - 1 - countdown
+            shift, destination = (start + copy * step) * stride, offsets + copy * length * spacing
+            for i in loop(0, length * spacing, spacing):
+                destination[i] = offsets[i] + shift
 
 
 def plan_walk(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from layoutkit.kernels.convolution.channels import Channels, channels_of
-from layoutkit.kernels.simd import Tile, at_least, at_most, convert, reinterpret
+from layoutkit.kernels.simd import Tile, at_least, at_most, convert, either, reinterpret, stack
 from layoutkit.placement import Placement
 
 
@@ -30,7 +30,11 @@ def clamped(start: Tile, count: int, size: Tile, stride: Tile) -> tuple[list[Til
     return [at_most(at_least(p, 0), size - 1) * stride for p in positions], [(p >= 0) & (p < size) for p in positions]
 
 
-def masked(values: Tile, keep: Tile) -> Tile:
-    """Each row, or zeros. It takes no branch, and no NaN gets through."""
-    bits = reinterpret(values, f"int{values.bits}")
-    return reinterpret(bits & -convert(keep, "int64"), values)
+def only_inside(values: Tile, inside: list[Tile]) -> Tile:
+    """Zeros in place of the rows that are not inside, which can only be at the ends. No NaN gets through."""
+
+    def masked() -> Tile:
+        bits = reinterpret(values, f"int{values.bits}")
+        return reinterpret(bits & -convert(stack(*inside), "int64"), values)
+
+    return either(inside[0] & inside[-1], lambda: values, masked)

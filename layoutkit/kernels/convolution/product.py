@@ -10,7 +10,7 @@ elements of x, interleaved, and neighbouring lanes are added up at the end.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +25,9 @@ from layoutkit.kernels.simd import (
     at_most,
     call,
     either,
-    first_case,
     fma,
     load,
     load_rows,
-    loop,
     prefetch,
     settled,
     shuffle,
@@ -39,10 +37,12 @@ from layoutkit.kernels.simd import (
     unrolled,
     when,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 
 # Six rows of accumulators leave enough registers for one row of the panel and a broadcast.
 ROWS = 6
 VECTORS = 4 if host.REGISTERS == 32 else 2
+TALL = 4  # a tile of fewer rows waits for the panel, so its loop is not unrolled and fetches nothing
 UNROLL = 4  # steps in each round of the inner loop
 
 Left = tuple[Pointer, Any, Offsets, Any]  # x, rows, steps, and the number of steps
@@ -89,34 +89,29 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
     (x, rows, steps, depth), (w, runs, run_count), registers = left, right, vectors * fold
     width = registers * w.lanes if width is None else width
     starts = [x + rows[row] for row in range(height)]
-    unrolled_depth = depth & -UNROLL
+    is_tall = height >= TALL
+    unrolled_depth = depth & -UNROLL if is_tall else 0
+    sums = Variable(splat(0, x, x.lanes, height * registers))
 
-    def repeated(at: Pointer) -> Tile:
-        values = load(at, fold)
-        return shuffle(values, values, [lane % fold for lane in range(w.lanes)])
+    def add_step(tile: Tile, sources: list[Pointer], panel: Pointer, k: Tile) -> Tile:
+        weights, step = load_rows(panel + k * width, w.lanes, registers), steps[k]
+        factors = [_repeated(source + step, fold) for source in sources]
+        return stack(*[fma(weights, factors[row], _row(tile, row, registers)) for row in range(height)])
 
-    def one_run(run: Tile, tile: Tile) -> Tile:
+    for run in loop(0, run_count):
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
-
-        def one_step(k: Tile, tile: Tile) -> Tile:
-            weights, step = load_rows(panel + k * width, w.lanes, registers), steps[k]
-            return stack(*[fma(weights, repeated(sources[r] + step), _row(tile, r, registers)) for r in range(height)])
-
-        def fetch(k: Tile) -> None:
-            for later in range(0, UNROLL, UNROLL // ahead.lines):
-                prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
-
-        def several_steps(k: Tile, tile: Tile) -> Tile:
-            either(ahead.step, partial(fetch, k), lambda: None)
+        for k in loop(0, unrolled_depth, UNROLL) if is_tall else ():
+            with when(ahead.step):
+                for later in range(0, UNROLL, UNROLL // ahead.lines):
+                    prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
+            tile = sums.value
             for later in range(UNROLL):
-                tile = settled(one_step(k + later, tile))
-            return tile
+                tile = settled(add_step(tile, sources, panel, k + later))
+            sums.value = tile
+        for k in loop(unrolled_depth, depth):
+            sums.value = add_step(sums.value, sources, panel, k)
 
-        if height < ROWS - 2:  # a short tile waits for the panel, not for the loop
-            return loop(0, depth, 1, one_step, tile)
-        return loop(unrolled_depth, depth, 1, one_step, loop(0, unrolled_depth, UNROLL, several_steps, tile))
-
-    tile = loop(0, run_count, 1, one_run, splat(0, x, x.lanes, height * registers))
+    tile = sums.value
     while tile.rows > height * vectors:  # add up neighbouring lanes, which halves the registers
         evens, odds = (shuffle(tile[0::2], tile[1::2], range(first, 2 * w.lanes, 2)) for first in (0, 1))
         tile = evens + odds
@@ -139,19 +134,13 @@ def multiply_rows(
     x, rows, steps, depth = left
     whole = (height - height % ROWS) * (channels > (VECTORS - 1) * x.lanes)
     ahead = ahead or (lambda row: (x, 0))
-
-    def whole_tile(row: Tile) -> None:
+    for row in loop(0, whole, ROWS):
         start, step = ahead(row)
         tile = multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, Ahead(start, step, UNROLL))
-        at = sums + row * panels.width
-        store_rows(at, x.lanes, either(add, lambda: tile + load_rows(at, x.lanes, tile.rows), lambda: tile))
-
-    def any_tile(row: Tile) -> None:
+        put(sums + row * panels.width, tile, add)
+    for row in loop(whole, height, ROWS):
         own, at = (x, rows + row, steps, depth), sums + row * panels.width
         multiply_into(panels, at, add, at_most(height - row, ROWS), channels, own, right, ahead(row))
-
-    loop(0, whole, ROWS, whole_tile)
-    loop(whole, height, ROWS, any_tile)
 
 
 @cache
@@ -173,27 +162,28 @@ def _any_size(
     fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Any
 ) -> None:
     """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
-    (x, rows, steps, depth), (sums, width, add), widest = left, out, VECTORS // fold
+    (x, rows, steps, depth), (sums, width, add), (start, step), widest = left, out, ahead, VECTORS // fold
+    vectors = (channels + (x.lanes - 1)) / x.lanes
+    for count in range(1, ROWS + 1):
+        with when((vectors == widest) & (height == count)):
+            put(sums, multiply(count, widest, fold, left, right, Ahead(start, step, UNROLL)), add)
+    for count in range(1, VECTORS if fold == 1 else 1):
+        with when(vectors == count):
+            repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
+            tile = multiply(ROWS, count, 1, (x, repeated, steps, depth), right, Ahead(start, step, 1), width)
+            for row in range(ROWS):
+                with when(height > row):
+                    put(sums + row * width, _row(tile, row, count), add)
 
-    def put(tile: Tile, vectors: int, row: int) -> None:
-        """Old sums are added last, not first: a long sum made of short ones rounds less."""
-        new, at = _row(tile, row, vectors), sums + row * (vectors * x.lanes if vectors == widest else width)
-        store_rows(at, x.lanes, either(add, lambda: new + load_rows(at, x.lanes, vectors), lambda: new))
 
-    def full(exact_height: int) -> None:
-        tile = multiply(exact_height, widest, fold, left, right, Ahead(ahead[0], ahead[1], UNROLL))
-        for row in range(exact_height):
-            put(tile, widest, row)
+def put(at: Pointer, tile: Tile, add: Any) -> None:
+    """Old sums are added last, not first: a long sum made of short ones rounds less."""
+    store_rows(at, at.lanes, either(add, lambda: tile + load_rows(at, at.lanes, tile.rows), lambda: tile))
 
-    def narrow(vectors: int) -> None:
-        repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
-        tile = multiply(ROWS, vectors, 1, (x, repeated, steps, depth), right, Ahead(ahead[0], ahead[1], 1), width)
-        for row in range(ROWS):
-            with when(height > row):
-                put(tile, vectors, row)
 
-    cases = [(channels <= count * x.lanes, partial(narrow, count)) for count in range(1, VECTORS) if fold == 1]
-    first_case(*cases, *[(height == count, partial(full, count)) for count in range(ROWS, 0, -1)])
+def _repeated(at: Pointer, count: int) -> Tile:
+    values = load(at, count)
+    return shuffle(values, values, [lane % count for lane in range(at.lanes)])
 
 
 def _row(tile: Tile, row: int, vectors: int) -> Tile:

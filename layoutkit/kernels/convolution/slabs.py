@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from layoutkit.kernels.convolution.patches import Work, plan_walk
 from layoutkit.kernels.movement.sum import plan_sum
 from layoutkit.memory import Block
 from layoutkit.placement import Placement, dense
@@ -27,6 +28,11 @@ class Gradient:
         """A power of two. It follows from the sizes alone, so the order of the sums is the same on any machine."""
         affordable = (self.x.size + self.dy.size) // (_DATA_PER_COPY * weights.layout.size)
         return 1 << max(min(affordable, self.conv.out_pixels // _LEAST_PIXELS, _MOST_SLABS), 1).bit_length() - 1
+
+    def walk(self, work: Work) -> Callable[[int, int, int], None]:
+        """A `compute` for `plan` that goes patch by patch."""
+        walk = plan_walk(self.conv, False, self.x, self.dy, work, self.threads)
+        return lambda dy, x, copies: walk(x, copies, 0, 0, dy)
 
     def plan(self, compute: Callable[[int, int, int], None], weights: Placement, slabs: int, name: str) -> Plan:
         """`compute(dy, x, copies)` writes one copy for each slab, end to end."""

@@ -5,7 +5,8 @@ of sums are under way at any time, and one is finished at each step.
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
@@ -13,7 +14,7 @@ from layoutkit.kernels.convolution.channels import Channels, as_vectors, load_ch
 from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish
-from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
+from layoutkit.kernels.convolution.planes import Planes, clamped, only_inside, planes_of
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.simd import (
     Pointer,
@@ -24,12 +25,11 @@ from layoutkit.kernels.simd import (
     fetched,
     fma,
     load,
-    loop,
     splat,
-    stack,
     unrolled,
     when,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.plan import Plan
 
 ROWS = 4 if host.REGISTERS == 32 else 2  # of the result in a strip
@@ -85,30 +85,23 @@ def _slide(
     held = [load(tap) for tap in taps] if len(taps) + (under_way + 1) * ROWS <= host.REGISTERS else None
 
     def sweep(layout: Channels, epilogue: Epilogue, bias: Pointer, residual: Pointer | None, y: Pointer) -> None:
-        def add_column(column: Tile, tap: int, sums: Tile) -> Tile:
-            """`tap` is this column's place in the window of the oldest sum."""
-            values = load_channels(x + column * source.column_stride, layout, first, count, rows, len(rows))
-            values = either(inside[0] & inside[-1], lambda: values, lambda: masked(values, stack(*inside)))
-            columns = [sums[age * ROWS : (age + 1) * ROWS] for age in range(under_way)]
-            for age in range(tap // stride + 1):
-                for i in range(kernel):
-                    index = i * kernel + tap - age * stride
-                    weight = held[index] if held else load(taps[index])
-                    columns[age] = fma(values[i : i + ROWS * stride : stride], weight, columns[age])
-            return stack(*columns)
-
-        def step(out: Tile, waiting: Tile) -> Tile:
-            sums = stack(waiting, splat(0, x, x.lanes, ROWS))
-            for tap in range(kernel - stride, kernel):
+        sums = [Variable(splat(0, x, x.lanes, ROWS)) for _ in range(under_way)]  # oldest first
+        for out in loop(1 - under_way, result.width):
+            for tap in range(kernel - stride, kernel):  # the new columns, by their place in the oldest sum's window
                 column = out * stride - source.left + tap
-                is_inside = convert(column, "uint64") < convert(source.width, "uint64")
-                sums = either(is_inside, partial(add_column, column, tap, sums), partial(stack, sums))
+                with when(convert(column, "uint64") < convert(source.width, "uint64")):
+                    values = load_channels(x + column * source.column_stride, layout, first, count, rows, len(rows))
+                    values = only_inside(values, inside)
+                    for age, row in product(range(tap // stride + 1), range(kernel)):
+                        index = row * kernel + tap - age * stride
+                        weight = held[index] if held else load(taps[index])
+                        sums[age].value = fma(values[row : row + ROWS * stride : stride], weight, sums[age].value)
             with when(out >= 0):
                 pixels = [out * result.column_stride + row for row in result_rows]
-                finish(sums[:ROWS][::-1], 1, epilogue, first, count, pixels, (bias, residual, y))
-            return sums[ROWS:]
-
-        loop(1 - under_way, result.width, 1, step, splat(0, x, x.lanes, (under_way - 1) * ROWS))
+                finish(sums[0].value[::-1], 1, epilogue, first, count, pixels, (bias, residual, y))
+            for older, newer in pairwise(sums):
+                older.value = newer.value
+            sums[-1].value = splat(0, x, x.lanes, ROWS)
 
     # A step is so short that testing for rare options would double it, so the usual case has its own copy of the loop.
     e, (bias, residual, y) = fetched(g.epilogue), ends

@@ -10,12 +10,12 @@ from numba import int32, int64
 
 from layoutkit.kernels import host
 from layoutkit.kernels.simd.bridge import unrolled
-from layoutkit.kernels.simd.values import I64, Pointer, Record, Tile, builder, integer
+from layoutkit.kernels.simd.values import I64, Pointer, Record, Tile, builder, cast, integer
 
 
-def when(condition: Tile) -> AbstractContextManager[Any]:
+def when(condition: Tile | int) -> AbstractContextManager[Any]:
     """`with when(condition):` runs its block only if the scalar is not zero. No value may leave the block."""
-    return builder().if_then((condition != 0).register)
+    return builder().if_then((cast(condition, int64) != 0 if isinstance(condition, int) else condition != 0).register)
 
 
 def either(condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

@@ -154,10 +154,8 @@ class Pointer:
     def __getitem__(self, index: Any) -> Any:
         return Tile(self.dtype, [builder().load((self + index).address)])
 
-    def put(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: Any, value: Any) -> None:
         builder().store(cast(value, self.dtype).register, (self + index).address)
-
-    __setitem__ = put
 
 
 class Record:

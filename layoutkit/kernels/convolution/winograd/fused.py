@@ -8,26 +8,24 @@ from typing import Any
 
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.correlation import Correlation
-from layoutkit.kernels.convolution.product import panels_of
+from layoutkit.kernels.convolution.product import panels_of, put
 from layoutkit.kernels.convolution.winograd.forward import Job, Method, Winograd
 from layoutkit.kernels.convolution.winograd.outputs import Taps
 from layoutkit.kernels.convolution.winograd.transforms import evaluate, scaled
 from layoutkit.kernels.simd import (
     Tile,
     at_most,
-    either,
     fma,
     in_register,
     load_rows,
-    loop,
     prefetch,
     settled,
     splat,
     stack,
     store,
-    store_rows,
     unrolled,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.placement import dense
 
 M = 4
@@ -74,26 +72,16 @@ def _multiply(g: Any, job: Any, start: Tile, stop: Tile, tile: Tile) -> None:
     inputs, w = job.inputs + g.tile_offsets[tile], job.w + job.panel * g.reads * size
     ahead = w + at_most(2 * _CHUNK, (g.panels.number - job.panel) * g.reads - stop) * size
 
-    def one_row(row: int) -> None:
-        def one_channel(channel: Tile, sums: Tile) -> Tile:
+    for row in range(SIDE):
+        sums = [Variable(splat(0, w, lanes, STACK)) for _ in range(SIDE)]
+        for channel in loop(start, stop):
             for offset in range(row * line, size, SIDE * line):
                 prefetch(ahead + channel * size + offset, 2)
             taps, values = load_rows(w + channel * size, lanes, 9), in_register(inputs + g.channel_offsets[channel])
             weights = evaluate(M, [evaluate(M, list(taps[column::3]))[row] for column in range(3)])
-            columns = []
             for column, weight in enumerate(weights):
                 factors = stack(*[values[((row * SIDE + column) * STACK + t) * lanes] for t in range(STACK)])
-                columns.append(settled(fma(weight, factors, sums[column * STACK : (column + 1) * STACK])))
-            return stack(*columns)
-
-        sums = loop(start, stop, 1, one_channel, splat(0, w, lanes, SIDE * STACK))
-        at = [job.products + (row * SIDE + column) * g.product_step + tile * lanes for column in range(SIDE)]
-        sums = stack(
-            *[sums[column * STACK : (column + 1) * STACK] * (scales[row] * scales[column]) for column in range(SIDE)]
-        )
-        sums = either(start, lambda: sums + stack(*[load_rows(pointer, lanes, STACK) for pointer in at]), lambda: sums)
-        for column, pointer in enumerate(at):
-            store_rows(pointer, lanes, sums[column * STACK : (column + 1) * STACK])
-
-    for row in range(SIDE):
-        one_row(row)
+                sums[column].value = settled(fma(weight, factors, sums[column].value))
+        for column in range(SIDE):
+            at = job.products + (row * SIDE + column) * g.product_step + tile * lanes
+            put(at, sums[column].value * (scales[row] * scales[column]), add=start)

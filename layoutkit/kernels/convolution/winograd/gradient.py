@@ -1,6 +1,7 @@
 """The gradient of the weights by Winograd: products of transformed tiles of x and dy, summed over the tiles."""
 
 import ctypes
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +21,13 @@ from layoutkit.kernels.simd import (
     call,
     fma,
     load_rows,
-    loop,
     splat,
     stack,
     store_rows,
     sum_lanes,
     unrolled,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.plan import Plan
 
 M = 4
@@ -86,23 +87,21 @@ def winograd_gradient(
 @unrolled
 def _transform_back(g: Any, sums: Pointer, rows: Tile, channels: Tile, dw: Pointer) -> Tile:
     """Write the nine taps, and return whether one is too faint beside the sums to be trusted."""
-    width, side = g.panels.width, M + 2
-
-    def one_register(at: Tile, energies: Tile) -> Tile:
-        points = both_axes(
-            lambda row: scaled(M, row),
-            [list(load_rows(sums + i * side * g.sum_step + at, g.sum_step, side)) for i in range(side)],
-        )
-        taps = stack(*both_axes(lambda row: gather(M, row, 3), [points[i : i + side] for i in range(0, POINTS, side)]))
-        store_rows(dw + at, g.reads * width, taps)
-        return stack(fma(taps, taps, energies[:9]), energies[9] + sum(point * point for point in points))
-
-    def one_row(row: Tile, energies: Tile) -> Tile:
-        return loop(row * width, row * width + channels, sums.lanes, one_register, energies)
-
-    *taps, total = sum_lanes(loop(0, rows, 1, one_row, splat(0, sums, sums.lanes, 10)))
+    width, side, lanes = g.panels.width, M + 2, sums.lanes
+    tap_energy, energy = Variable(splat(0, sums, lanes, 9)), Variable(splat(0, sums))
+    for row in loop(0, rows):
+        for at in loop(row * width, row * width + channels, lanes):
+            square = [list(load_rows(sums + i * side * g.sum_step + at, g.sum_step, side)) for i in range(side)]
+            points = both_axes(partial(scaled, M), square)
+            taps = stack(
+                *both_axes(partial(gather, M, count=3), [points[i : i + side] for i in range(0, POINTS, side)])
+            )
+            store_rows(dw + at, g.reads * width, taps)
+            tap_energy.value = fma(taps, taps, tap_energy.value)
+            energy.value += sum(point * point for point in points)
+    total = sum_lanes(energy.value)
     trusted = total < np.inf
-    for tap in taps:
+    for tap in sum_lanes(tap_energy.value):
         trusted &= tap * RISK >= total
     return ~trusted
 

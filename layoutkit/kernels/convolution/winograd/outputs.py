@@ -5,8 +5,9 @@ not hold it. The rounding error is in proportion to the products, so a tile is c
 products are far larger than any one of its pixels.
 """
 
+from collections.abc import Iterator
 from functools import partial, reduce
-from operator import or_
+from operator import and_
 from typing import Any, NamedTuple
 
 from layoutkit.kernels.convolution.epilogue import Ends, finish, prefetch_result
@@ -19,12 +20,10 @@ from layoutkit.kernels.simd import (
     any_lane,
     at_most,
     convert,
-    either,
     fma,
     load,
     load_rows,
     local,
-    loop,
     splat,
     stack,
     store_rows,
@@ -32,6 +31,7 @@ from layoutkit.kernels.simd import (
     unrolled,
     when,
 )
+from layoutkit.kernels.simd.loops import Variable, loop
 
 # By m: how far a channel's squared products may add up to more than the square of a pixel's loudest channel.
 _RISK = {2: 3e5, 4: 3e3}
@@ -59,63 +59,56 @@ def write_tile(m: int, g: Any, tile: Tile, panel: Tile, products: Pointer, x: Po
     pixels = [image + (top + i) * planes.row_stride + (left + j) * planes.column_stride for i, j in picks]
 
     outputs = local(x, m * m * VECTORS * x.lanes)  # [pixel][channel]
-    loop(0, channels, x.lanes, lambda c: prefetch_result(g.epilogue, first + c, pixels, m * m, 1, ends))
+    for c in loop(0, channels, x.lanes):
+        prefetch_result(g.epilogue, first + c, pixels, m * m, 1, ends)
     floor = _transform_back(m, g, products, channels, outputs) / (channels * _RISK[m])
-    with when(reduce(or_, (_is_faint(outputs + source, channels, floor) for source in sources))):
-        loop(0, m * m, 1, partial(_convolve_directly, m, g, tile, channels, x, taps, outputs))
-
-    def one_register(c: Tile) -> None:
+    with when(~reduce(and_, (_is_loud(outputs + source, channels, floor) for source in sources))):
+        for pixel in loop(0, m * m):
+            _convolve_directly(m, g, tile, pixel, channels, x, taps, outputs + pixel * width)
+    for c in loop(0, channels, x.lanes):
         finish(load_rows(outputs + c, sources, m * m), 1, g.epilogue, first + c, channels - c, pixels, ends)
-
-    loop(0, channels, x.lanes, one_register)
 
 
 def _transform_back(m: int, g: Any, products: Pointer, channels: Tile, outputs: Pointer) -> Tile:
     """Write the outputs, and return the sum of the squares of the products."""
-    side, step = m + 2, g.product_step
+    side, step, energy = m + 2, g.product_step, Variable(splat(0, products, products.lanes, 2))
 
-    def one_register(c: Tile, energy: Tile) -> Tile:
-        squares = list(energy)
+    def rows(at: Pointer) -> Iterator[list[Tile]]:
+        for row in range(side):
+            values = load_rows(at + row * side * step, step, side)
+            for pair in range(0, side, 2):
+                energy.value = fma(values[pair : pair + 2], values[pair : pair + 2], energy.value)
+            yield list(values)
 
-        def read(row: int) -> list[Tile]:
-            values = list(load_rows(products + row * side * step + c, step, side))
-            for j, value in enumerate(values):
-                squares[j % len(squares)] = fma(value, value, squares[j % len(squares)])
-            return values
-
-        store_rows(outputs + c, g.panels.width, stack(*both_axes(partial(gather, m, count=m), map(read, range(side)))))
-        return stack(*squares)
-
-    energy = loop(0, channels, products.lanes, one_register, splat(0, products, products.lanes, 2))
-    return sum_lanes(energy[0] + energy[1])
+    for c in loop(0, channels, products.lanes):
+        store_rows(outputs + c, g.panels.width, stack(*both_axes(partial(gather, m, count=m), rows(products + c))))
+    return sum_lanes(sum(energy.value))
 
 
-def _is_faint(pixel: Pointer, channels: Tile, floor: Tile) -> Tile:
-    """Whether no channel's square reaches the floor. None reaches a floor that is NaN or infinite."""
+def _is_loud(pixel: Pointer, channels: Tile, floor: Tile) -> Tile:
+    """Whether any channel's square reaches the floor. None reaches a floor that is NaN or infinite."""
 
-    def is_loud(c: Any) -> Tile:
+    def reaches(c: Any) -> Tile:
         value = load(pixel + c)
         return any_lane(value * value - floor >= 0)
 
-    def any_other() -> Tile:
-        return loop(pixel.lanes, channels, pixel.lanes, lambda c, found: found | is_loud(c), first_is_loud)
-
-    first_is_loud = is_loud(0)
-    return ~either(first_is_loud, lambda: first_is_loud, any_other)
+    found = Variable(reaches(0))
+    with when(~found.value):
+        for c in loop(pixel.lanes, channels, pixel.lanes):
+            found.value |= reaches(c)
+    return found.value
 
 
 def _convolve_directly(
-    m: int, g: Any, tile: Tile, channels: Tile, x: Pointer, taps: Pointer, outputs: Pointer, pixel: Tile
+    m: int, g: Any, tile: Tile, pixel: Tile, channels: Tile, x: Pointer, taps: Pointer, sums: Pointer
 ) -> None:
-    planes, width, runs = g.source.planes, g.panels.width, local("int64", 2 * 9)
+    planes, runs, count = g.source.planes, local("int64", 2 * 9), Variable(convert(0, "int64"))
     image, top, left = locate(m, g.source, tile)
-
-    def list_tap(tap: Tile, count: Tile) -> Tile:
+    for tap in loop(0, 9):
         row, column = top + pixel / m + tap / 3, left + pixel % m + tap % 3
-        runs[2 * count] = row * planes.row_stride + column * planes.column_stride
-        runs[2 * count + 1] = tap * g.taps.tap_step
-        return count + ((row >= 0) & (row < planes.height) & (column >= 0) & (column < planes.width))
-
-    right = taps, runs, loop(0, 9, 1, list_tap, convert(0, "int64"))
-    left_operand = x + image, g.panels.one_run, planes.channels.offsets, g.reads
-    multiply_into(g.taps.panels, outputs + pixel * width, 0, 1, channels, left_operand, right)
+        with when((row >= 0) & (row < planes.height) & (column >= 0) & (column < planes.width)):
+            runs[2 * count.value] = row * planes.row_stride + column * planes.column_stride
+            runs[2 * count.value + 1] = tap * g.taps.tap_step
+            count.value += 1
+    window = x + image, g.panels.one_run, planes.channels.offsets, g.reads
+    multiply_into(g.taps.panels, sums, 0, 1, channels, window, (taps, runs, count.value))

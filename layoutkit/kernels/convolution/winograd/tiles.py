@@ -9,10 +9,11 @@ from numba import int64
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.channels import load_channels, prefetch_channels
-from layoutkit.kernels.convolution.planes import Planes, clamped, masked, planes_of
+from layoutkit.kernels.convolution.planes import Planes, clamped, only_inside, planes_of
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, evaluate, spread
 from layoutkit.kernels.records import WORDS, Offsets, Packed, pointer_type
-from layoutkit.kernels.simd import Pointer, Tile, at_most, either, fetched, loop, stack, store_rows, unrolled
+from layoutkit.kernels.simd import Pointer, Tile, at_most, fetched, stack, store_rows, unrolled
+from layoutkit.kernels.simd.loops import loop
 from layoutkit.placement import Placement
 
 _LOOKAHEAD = 2  # tiles, for prefetching
@@ -96,19 +97,18 @@ def _transform(
     image, (rows, rows_inside), (columns, columns_inside) = pixels_of(tile)
     later_image, (later_rows, _), (later_columns, _) = pixels_of(at_most(tile + _LOOKAHEAD, tiling.total - 1))
 
-    def one_register(c: Tile) -> None:
+    for c in loop(0, channels, x.lanes):
         for row in later_rows[-m:]:  # the rest is shared with earlier tiles
             prefetch_channels(later_image + row, planes.channels, first + c, later_columns[-m:], m, 1, 2)
-
-        def read(row: Tile, inside: Tile) -> list[Tile]:
-            values = load_channels(image + row, planes.channels, first + c, channels - c, columns, side)
-            keep = stack(*[inside & column for column in columns_inside])
-            return list(either(keep[0] & keep[-1], lambda: values, lambda: masked(values, keep)))
-
-        points = both_axes(partial(spread if is_input else evaluate, m), map(read, rows, rows_inside))
+        pixels = (
+            only_inside(
+                load_channels(image + row, planes.channels, first + c, channels - c, columns, side),
+                [inside & column for column in columns_inside],
+            )
+            for row, inside in zip(rows, rows_inside, strict=True)
+        )
+        points = both_axes(partial(spread if is_input else evaluate, m), map(list, pixels))
         store_rows(out + c * spread_by, point_step, stack(*points))
-
-    loop(0, channels, x.lanes, one_register)
 
 
 def spaced(elements: int, itemsize: int) -> int:
