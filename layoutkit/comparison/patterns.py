@@ -27,6 +27,7 @@ class Evidence:
     allowed: Array
     wrong: Array
     layouts: Sequence[Layout]  # the actual one, then any others whose blocks the kernel may have worked in
+    sides: tuple[str, str]
 
     def describe(self) -> list[str]:
         """Each pattern that fits. One that explains every value makes any other beside the point."""
@@ -107,10 +108,9 @@ class Evidence:
             yield f"the wrong elements are {ratio:.6g} times the right ones"
         else:
             for name, test in ("NaN", np.isnan), ("infinity", np.isinf):
-                if extra := np.sum(test(actual) & ~test(expected)):
-                    yield f"{name} appears where it should not, in {extra:,} of them"
-                if lost := np.sum(test(expected) & ~test(actual)):
-                    yield f"an expected {name} is lost, in {lost:,} of them"
+                for side, one, other in zip(self.sides, (actual, expected), (expected, actual), strict=True):
+                    if count := np.sum(test(one) & ~test(other)):
+                        yield f"only {side} has {name}, in {count:,} of them"
 
 
 def _common_ratio(actual: Array, expected: Array, allowed: Array) -> float | None:

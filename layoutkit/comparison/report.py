@@ -105,7 +105,7 @@ def examine(actual: Storage, expected: Array, allowed: Array, sides: Sides, layo
             f"the worst is at index {worst}, offset {offset} of {placement.describe()}: "
             f"{sides[0]} has {values[worst]!s} and {sides[1]} has {expected[worst]!s}, "
             f"allowed error {allowed[worst]:.2g}",
-            *Evidence(actual, values, expected, allowed, wrong, [placement.layout, *layouts]).describe(),
+            *Evidence(actual, values, expected, allowed, wrong, [placement.layout, *layouts], sides).describe(),
         )
     elif dirty.size:
         summary = f"the elements agree, but {sides[0]} has non-zero padding"

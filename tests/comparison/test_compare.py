@@ -48,7 +48,7 @@ SCATTERED = np.random.default_rng(0).random(X.shape) < 0.05
         (spoiled(np.s_[1]), ["only n = 1 is wrong"]),
         (spoiled(BORDER), ["only the border is wrong, 1 deep"]),
         (spoiled(np.s_[..., -1]), ["only w = 5 is wrong", "only the border"]),
-        (spoiled(np.s_[0, 3, 2, 2], np.nan), ["NaN appears where it should not, in 1"]),
+        (spoiled(np.s_[0, 3, 2, 2], np.nan), ["only actual has NaN, in 1"]),
         (spoiled(SCATTERED), []),
         (X / 3, ["0.333333 times the right ones"]),
         (np.roll(X, 1, axis=2), ["shifted by +1 along h"]),

@@ -162,7 +162,7 @@ def test_a_nan(plant):
     plant("lrn", makes_a_nan)
     report = lk.cross_check(lk.lrn, X)
     assert (report.wrong_count, report.worst_index, report.max_error) == (1, (1, 4, 2, 3), np.inf)
-    assert "NaN appears where it should not" in str(report)
+    assert "only numba has NaN" in str(report)
     assert "known difference" not in str(report)
 
 
