@@ -44,7 +44,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--random", metavar="N", type=int, help="check N random cases")
     parser.add_argument("--seed", metavar="S", type=int, default=0, help="of the random cases and the data")
     parser.add_argument("--req", default="write", help="write or add; or one for each result, as in add,null,write")
-    parser.add_argument("--jobs", metavar="N", type=int, default=1, help="the number of processes, at most one for each CPU")
+    parser.add_argument(
+        "--jobs", metavar="N", type=int, default=1, help="the number of processes, at most one for each CPU"
+    )
     parser.add_argument("--json", action="store_true", help="print every case as JSON, in place of the table")
 
 

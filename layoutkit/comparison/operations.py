@@ -125,7 +125,7 @@ def _normalization(problem: problems.Normalization, given: dict[str, Any]) -> li
     return [dx, (dy * reach).sum(others) + drift * abs(given["dy"].sum(others)), dy.sum(others)]
 
 
-def known_difference(problem: Problem, inputs: Sequence[Array | None]) -> str | None:
+def known_difference(problem: Problem, inputs: Sequence[Array | None], adds: bool) -> str | None:
     """Where oneDNN's definition gives another answer on this data."""
     data = [widened(x) for x in inputs if x is not None]
     forward = getattr(problem, "forward", problem)
@@ -141,6 +141,8 @@ def known_difference(problem: Problem, inputs: Sequence[Array | None]) -> str | 
         x = data[problem.input_names.index("x")].swapaxes(0, 1).reshape(problem.shape[1], -1)
         if np.any(abs(x.mean(1, np.float64)) > 10 * x.std(1, np.float64)):
             return "oneDNN's batch statistics drift when the mean is large beside the spread"
+    if isinstance(problem, problems.Reorder) and adds and problem.dtype != np.float32:
+        return "with req='add', oneDNN rounds and saturates only the total; layoutkit also what it adds"
     if isinstance(problem, problems.Reorder) and problem.dtype != problem.source_dtype:
         if not is_float(problem.dtype) and has_nan:
             return "oneDNN converts NaN to either end of an integer's range; layoutkit converts it to 0"

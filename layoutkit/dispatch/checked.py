@@ -112,7 +112,7 @@ class CheckedCall(Call):
             theirs, steps = _run_poisoned(self.peer, inputs, added, _OTHER_POISON, audit.warm)
             onednn = Run(self.peer.choice.plan.implementation, sum(step.seconds for step in steps))
             report = referee.judge(ours, _gathered(theirs), ("numba", "onednn"), settle=True)
-            if report.wrong_count and (difference := known_difference(problem, referee.arrays)):
+            if report.wrong_count and (difference := known_difference(problem, referee.arrays, added[0] is not None)):
                 report = report.noting(f"a known difference: {difference}")
             for padding in filter(None, (describe_padding(y, "onednn") for y in theirs if y)):
                 if report.ok:

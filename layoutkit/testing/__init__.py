@@ -1,4 +1,9 @@
-"""Helpers for testing your own kernels, under pytest or any other runner. Only the strategies need Hypothesis."""
+"""Helpers for testing your own kernels, under pytest or any other runner. Only the strategies need Hypothesis.
+
+>>> values = np.arange(36.0).reshape(1, 9, 2, 2)
+>>> for x in lk.testing.variants(values):
+...     lk.testing.assert_close(lk.sum([x, x]), 2 * values)
+"""
 
 from layoutkit.cases import Case, examples, layers, random_cases
 from layoutkit.comparison.tolerance import ASSUMED_TERMS

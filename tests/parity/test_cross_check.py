@@ -89,6 +89,13 @@ def test_a_known_difference_is_named(function, option, difference):
     assert f"a known difference: {difference}" in str(report)
 
 
+def test_adding_a_saturated_value_is_a_known_difference():
+    x, out = np.full((1, 4), -200, "float32"), np.full((1, 4), 100, "int8")
+    report = lk.cross_check(lk.reorder, x, out=out, req="add")
+    assert "numba has -28 and onednn has -100" in str(report)
+    assert "oneDNN rounds and saturates only the total" in str(report)
+
+
 def test_float64_finds_the_drift_in_onednns_statistics():
     report = lk.cross_check(lk.batch_norm_training, normal(8, 2, 200, 200) + np.float32(1e4))
     assert "float64 says that onednn is off" in str(report)
@@ -147,7 +154,9 @@ def test_check_mode_warns_of_what_it_could_not_check():
 
 
 @pytest.mark.parametrize(
-    ("cases", "req"), [(examples(), "add"), (list(random_cases(220, seed=1)), "write")], ids=["examples", "random"]
+    ("cases", "req"),
+    [([case for case in examples() if "dtype" not in case.options], "add"), (list(random_cases(220, seed=1)), "write")],
+    ids=["examples", "random"],
 )
 def test_no_false_alarm(cases, req):
     outcomes = list(check_cases(cases, req=req))
