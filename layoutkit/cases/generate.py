@@ -14,7 +14,11 @@ _WEIGHT_TAGS = ("abx", "abx", "xba", "ABx8b8a", "ABx16b16a", "ABx4b16a4b", "Abx1
 
 
 def examples(operation: str | None = None) -> list[Case]:
-    """The examples of one operation or of all, in plain layouts. The first of each is 2-D, with 19 channels."""
+    """The examples of one operation or of all, in plain layouts. The first of each is 2-D, with 19 channels.
+
+    >>> lk.testing.examples("lrn")[0]
+    Case('lrn', ((2, 19, 7, 6),), {'alpha': 0.5})
+    """
     cases = []
     for row in OPERATIONS.values() if operation is None else [row_of(operation)]:
         forward = [Case((row.forward or row).name, *sketch) for sketch in row.examples]
@@ -53,6 +57,10 @@ def random_case(rng: Random, operation: str) -> Case:
 
 
 def random_cases(count: int, seed: int = 0, operations: Sequence[str] = ()) -> Iterator[Case]:
-    """Random cases of these operations, or of all, in turn. A larger `count` only adds to the end."""
+    """Random cases of these operations, or of all, in turn. A larger `count` only adds to the end.
+
+    >>> [case.operation for case in lk.testing.random_cases(3)]
+    ['reorder', 'sum', 'concat']
+    """
     names, rng = operations or list(OPERATIONS), Random(seed)
     return (random_case(rng, names[position % len(names)]) for position in range(count))
