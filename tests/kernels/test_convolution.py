@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layoutkit as lk
+from layoutkit import dispatch
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.axes import segments_of
 from layoutkit.problems.window import slide
@@ -58,9 +59,9 @@ def test_full_and_narrow_panels(tag, channels):
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_a_small_cache_cuts_the_work_into_chunks_slices_and_boxes(monkeypatch, kernel, stride):
     monkeypatch.setattr(host, "L2_BYTES", 16 * 1024)
-    lk.dispatch.clear_plans()
+    dispatch.clear_plans()
     assert_exact((2, 70, 23, 18), (135, 70, kernel, kernel), "nChw8c", stride=stride, padding=kernel // 2)
-    lk.dispatch.clear_plans()
+    dispatch.clear_plans()
 
 
 @pytest.mark.parametrize("groups", [1, 20])
