@@ -23,6 +23,8 @@ def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
             raise TypeError("a masked array would lose its mask; pass its .filled(value)")
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
+        if hasattr(value, "is_neg") and value.is_neg():
+            raise TypeError("DLPack would drop this PyTorch tensor's pending negation; pass its .resolve_neg()")
         try:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError) as error:

@@ -58,15 +58,10 @@ class Storage:
             return view
         return self.memory()[self.placement.offsets() - self.placement.span[0] // self.placement.dtype.itemsize]
 
-    def may_overlap(self, other: "Storage") -> bool:
-        """Whether the two spans meet. Interleaved views may meet and still share no element."""
-        (low, high), (other_low, other_high) = self.placement.span, other.placement.span
-        distance = other.address - self.address
-        return low < other_high + distance and other_low + distance < high and low < high and other_low < other_high
-
     def shares_elements(self, other: "Storage") -> bool:
-        """The exact answer, for two storages of one dtype. It is slow where their spans meet."""
-        if not self.may_overlap(other):
+        """For two storages of one dtype. Interleaved views share none, but it takes counting to find that out."""
+        (low, high), (other_low, other_high) = self.placement.span, other.placement.span
+        if not low - other_high < other.address - self.address < high - other_low:
             return False
         mine, theirs = (x.address + x.placement.offsets() * x.placement.dtype.itemsize for x in (self, other))
         return bool(np.isin(mine, theirs).any())

@@ -178,6 +178,9 @@ class Tensor(Storage):
         return tensor_html(self)
 
 
+_NEED_NO_CONVERSION = frozenset([Tensor, type(None)])
+
+
 def tensor(array: TensorLike, layout: LayoutLike = None) -> Tensor:
     """The array as a tensor, with no copy; or, given a layout, a copy of its values stored in that layout.
 
@@ -270,6 +273,8 @@ def apply(
             break
     if out is None:
         results = dispatch.run(kind, options, inputs, layout, (), req, backend, Tensor)
+    elif type(out) is tuple and _NEED_NO_CONVERSION.issuperset(map(type, out)):
+        results = dispatch.run(kind, options, inputs, layout, out, req, backend, Tensor)
     elif type(out) is Tensor:
         results = dispatch.run(kind, options, inputs, layout, (out,), req, backend, Tensor)
     else:

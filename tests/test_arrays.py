@@ -198,3 +198,14 @@ def test_from_buffer_reads_bfloat16_from_its_bits():
 def test_from_buffer_refuses_what_it_would_misread(arguments, error, message):
     with pytest.raises(error, match=f"^from_buffer: .*{re.escape(message)}"):
         lk.from_buffer(*arguments)
+
+
+def test_a_pending_negation_is_refused_and_not_dropped():
+    class Negated:
+        __dlpack__ = np.ones(3).__dlpack__
+
+        def is_neg(self):
+            return True
+
+    with pytest.raises(TypeError, match="resolve_neg"):
+        lk.tensor(Negated())

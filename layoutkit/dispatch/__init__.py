@@ -3,7 +3,6 @@
 import reprlib
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -109,14 +108,14 @@ def _freeze(value: Any) -> Any:
 def _checked_outs(call: Call, outs: Sequence[S | None]) -> Sequence[S | None]:
     """An entry for each result, once it is certain that each can be written."""
     problem, deliveries = call.request.problem, call.deliveries
+    written: list[tuple[int, S]] = []
     for position, out in enumerate(outs):
-        if out is not None and not out.writable and deliveries[position]:
-            raise ValueError(f"{problem.name}: out is read-only; pass a writable tensor, such as its .copy()")
-    if len(deliveries) == 1:
-        return outs
-    written = [(position, out) for position, out in enumerate(outs) if out is not None and deliveries[position]]
-    for (first, one), (second, other) in combinations(written, 2):
-        if one.shares_elements(other):
-            names = f"{problem.results[first].name} and {problem.results[second].name}"
-            raise ValueError(f"{problem.name}: the outs for {names} share memory; give each result its own")
-    return [*outs, *[None] * (len(deliveries) - len(outs))]
+        if out is not None and deliveries[position]:
+            if not out.writable:
+                raise ValueError(f"{problem.name}: out is read-only; pass a writable tensor, such as its .copy()")
+            for earlier, other in written:
+                if out.shares_elements(other):
+                    names = f"{problem.results[earlier].name} and {problem.results[position].name}"
+                    raise ValueError(f"{problem.name}: the outs for {names} share memory; give each result its own")
+            written.append((position, out))
+    return outs if len(outs) == len(deliveries) else [*outs, *[None] * (len(deliveries) - len(outs))]
