@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from layoutkit.kernels import host
 from layoutkit.kernels.simd import Tile, at_least, at_most, convert, fma, reinterpret, where
 from layoutkit.kernels.simd.estimates import inverse_root_estimate
 
@@ -68,8 +69,9 @@ def power_minus_three_quarters(x: Tile) -> Tile:
     guess = inverse_root * inverse_root_estimate(inverse_root)  # of x ** -0.25
     square = guess * guess
     miss = fma(x * square, -square, 1)
-    cube = square * guess  # the result is exactly cube * (1 - miss) ** -0.75, and two terms of that series are enough
-    return where(x == math.inf, 0, fma(cube * miss, fma(miss, 21 / 32, 3 / 4), cube))
+    # The result is exactly guess³ * (1 - miss) ** -0.75. AVX-512's estimates are so good that one term of that will do.
+    correction = fma(miss, 3 / 4 if host.AVX512 else fma(miss, 21 / 32, 3 / 4), 1)
+    return where(x == math.inf, 0, square * guess * correction)
 
 
 def _log(x: Tile) -> Tile:

@@ -127,3 +127,23 @@ def test_activation_works_on_views_without_a_copy(tag, index):
     assert len(steps) == 1
     values[index] = np.maximum(values[index], 0)
     np.testing.assert_array_equal(parent.numpy(), values)
+
+
+@pytest.mark.parametrize("width", [8, 16, 17, 31, 32, 33, 50])
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("max_pool", {"kernel": 3, "padding": 2, "dilation": 2}),
+        ("max_pool", {"kernel": 2, "ceil_mode": True}),
+        ("avg_pool", {"kernel": 3, "padding": 1, "ceil_mode": True}),
+        ("avg_pool", {"kernel": (2, 3, 4), "padding": [0, 1, (3, 1)], "count_include_pad": False}),
+    ],
+)
+def test_pooling_of_planes_needs_no_reorder(name, options, stride, width):
+    x = (normal(2, 6, 3, 5, width + 1) - 1)[..., 1:]
+    x[1, 5, 1, 2, [0, -1]] = np.nan
+    with lk.trace() as steps:
+        (y,) = results(name, x, stride=stride, **options)
+    assert len(steps) == 1
+    np.testing.assert_allclose(y, getattr(reference, name)(x, stride=stride, **options), atol=1e-6)

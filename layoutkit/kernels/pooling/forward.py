@@ -21,11 +21,15 @@ from layoutkit.kernels.simd import (
 from layoutkit.kernels.simd.loops import Variable, divide, loop, segments
 
 
+def larger(so_far: Tile, values: Tile) -> Tile:
+    """The maximum, or NaN if either is."""
+    return where(so_far == so_far, at_least(values, so_far), so_far)
+
+
 def _maximum(tile: Channels, x: Pointer, g: Any, window: Sequence[Taps]) -> Tile:
     read, best = tile.reader(x, g.x), Variable(tile.full(-inf, x))
     for cell in cells(*window):
-        so_far = best.value
-        best.value = where(so_far == so_far, at_least(read(*cell), so_far), so_far)
+        best.value = larger(best.value, read(*cell))
     return best.value
 
 

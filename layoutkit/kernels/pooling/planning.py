@@ -16,7 +16,8 @@ from layoutkit.kernels.operands import (
     writing,
 )
 from layoutkit.kernels.pooling import backward, forward
-from layoutkit.kernels.pooling.planes import plan_plane_means
+from layoutkit.kernels.pooling.means import plan_plane_means
+from layoutkit.kernels.pooling.planar import plan_planar
 from layoutkit.kernels.pooling.windows import (
     ROWS,
     Geometry,
@@ -29,7 +30,7 @@ from layoutkit.problems.pooling import Pool
 
 
 def plan_max_pool(request: Request[MaxPool]) -> Plan:
-    return _plan_forward(request)
+    return plan_planar(request) or _plan_forward(request)
 
 
 def _plan_forward(request: Request[Pool]) -> Plan:
@@ -39,7 +40,7 @@ def _plan_forward(request: Request[Pool]) -> Plan:
 
 
 def plan_avg_pool(request: Request[AvgPool]) -> Plan:
-    return plan_plane_means(request) or _plan_forward(request)
+    return plan_plane_means(request) or plan_planar(request) or _plan_forward(request)
 
 
 def plan_max_pool_backward(request: Request[MaxPoolBackward]) -> Plan:
