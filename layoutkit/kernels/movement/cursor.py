@@ -67,6 +67,7 @@ class Cursor(NamedTuple):
     scales: Pointer
     next_x: Pointer  # the same position in the next block
     slots: Pointer  # the addresses of the terms of a sum, x's first
+    may_add: bool  # False where a kernel has already tested `g.add`
 
     def moved(self, y: Any, x: Any, scale: Any = 0) -> Self:
         return self._replace(y=self.y + y, x=self.x + x, scales=self.scales + scale, next_x=self.next_x + x)
@@ -104,8 +105,8 @@ class Cursor(NamedTuple):
         y, lanes, target = self.y + index, values.lanes, self.transfer.target
         if self.transfer.work:
             new = narrow(values, target)
-            may_add = streams is not True and self.g.add
-            values = either(may_add, lambda: add_stored(load(y, lanes, length), new, target), lambda: new)
+            adds = self.may_add and streams is not True and self.g.add
+            values = either(adds, lambda: add_stored(load(y, lanes, length), new, target), lambda: new)
         if length is not None:
             values = where(lane_numbers(lanes) < length, values, 0)
 

@@ -36,7 +36,7 @@ def kernel_for(transfer: Transfer, move_panel: Callable[..., None], *sizes: int)
 
     @unrolled
     def move(g: Any, panel: Tile, *pointers: Pointer) -> None:
-        move_panel(Cursor(transfer, g, *pointers).moved_by(g.panels[panel]), *sizes)
+        move_panel(Cursor._make((transfer, g, *pointers, True)).moved_by(g.panels[panel]), *sizes)
 
     def move_box(g: Geometry, y: Any, x: Any, scales: Any, next_x: Any, slots: Any) -> None:
         for panel in range(g.panel_count):
@@ -92,7 +92,7 @@ def long_runs(corner: Cursor, lanes: int, summing: bool) -> None:
             length, width = at_most(g.length, last) - first, last - first
             _move_vector(at, first, lanes, at_most(length, lanes), width, False, g.fetches, summing)
 
-        def move_whole(streams: Any, fetches: Any) -> None:
+        def move_whole(at: Cursor, streams: Any = False, fetches: Any = False) -> None:
             loop(head, tail, lanes, lambda i: _move_vector(at, i, lanes, None, None, streams, fetches, summing))
 
         to_aligned = -(address(at.y) / (at.y.dtype.bitwidth // 8)) & lanes - 1
@@ -101,7 +101,10 @@ def long_runs(corner: Cursor, lanes: int, summing: bool) -> None:
         streams = at.can_stream(head, lanes)
         with when(head):
             move_part(0, head)
-        either(streams | (g.fetches != 0), lambda: move_whole(streams, g.fetches), lambda: move_whole(False, False))
+        first_case(
+            (g.streams | g.fetches | g.add == 0, lambda: move_whole(at._replace(may_add=False))),
+            (True, lambda: move_whole(at, streams, g.fetches)),
+        )
         loop(tail, g.width, lanes, lambda i: move_part(i, g.width))
 
     loop(0, g.line_count, 1, move_line)
