@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share, launcher
-from layoutkit.kernels.movement.loops import Loop, boxes_along, combined
+from layoutkit.kernels.movement.loops import Box, Loop, boxes_along, combined
 from layoutkit.kernels.nonlinear import activate, activation_gradient
 from layoutkit.kernels.operands import PREFETCH_BYTES, ceil_div, deliver, finished, storing, writing
 from layoutkit.kernels.simd import Pointer, Tile, at_most, load_rows, prefetch, unrolled
@@ -127,7 +127,7 @@ def _loops(operands: Sequence[Placement]) -> Sequence[Loop] | None:
     """Up to three loops over views as they are, if the innermost is a row of half a vector or more in all of them."""
     if all(operand.dense for operand in operands):
         return None
-    boxes = []
+    boxes: list[Box] = []
     for axes in zip(*[operand.axes for operand in operands], strict=True):
         boxes += islice(boxes_along(axes, 0, axes[0].extent), 2)
     offsets, loops = combined(boxes, len(operands))

@@ -62,7 +62,7 @@ def writing(request: Request[Problem], result: Placement | None, aligned: bool) 
         return WRITE
     if target.add:
         return ADD
-    traffic = 2 * result.size * result.dtype.itemsize  # about as much is read
+    traffic = result.dtype.itemsize * sum(min(x.size, result.size) for x in (result, *request.inputs) if x)
     return STREAM if aligned and outgrows_caches(traffic, request.threads) else WRITE
 
 

@@ -6,6 +6,7 @@ import pytest
 import layoutkit as lk
 from layoutkit.kernels import operands
 from tests import reference
+from tests.support import stored
 
 TAGS = ["nchw", "nhwc", "nChw8c", "nChw16c"]
 
@@ -147,3 +148,12 @@ def test_pooling_of_planes_needs_no_reorder(name, options, stride, width):
         (y,) = results(name, x, stride=stride, **options)
     assert len(steps) == 1
     np.testing.assert_allclose(y, getattr(reference, name)(x, stride=stride, **options), atol=1e-6)
+
+
+@pytest.mark.parametrize("tag", TAGS)
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 18, 31, 33])
+def test_the_usual_lrn_at_each_edge_of_a_tile(channels, tag):
+    values = normal(2, channels, 3, 7)
+    expected, x = reference.lrn(values, alpha=2.0), stored(values, tag)
+    np.testing.assert_allclose(results("lrn", x, alpha=2.0)[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(results("lrn", x, alpha=2.0, out=x, req="add")[0], values + expected, rtol=1e-6)
