@@ -196,7 +196,7 @@ def test_pickles_and_deep_copies_keep_values_and_format(layout, dtype, protocol,
     for twin in (pickle.loads(pickle.dumps(x, protocol)), copy.deepcopy(x)):
         assert (twin.layout, twin.dtype, twin.writable) == (x.layout, x.dtype, True)
         assert_close(twin, values[key], exact=True)
-        assert not twin.may_overlap(x)
+        assert not twin.shares_elements(x)
 
 
 def test_a_pickle_holds_only_the_tensors_own_values():
