@@ -9,8 +9,8 @@ from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.movement.loops import Box, Loop, boxes_along, combined
 from layoutkit.kernels.nonlinear import activate, activation_gradient
-from layoutkit.kernels.operands import PREFETCH_BYTES, ceil_div, deliver, finished, storing, writing
-from layoutkit.kernels.simd import Pointer, Tile, at_most, load_rows, prefetch, unrolled
+from layoutkit.kernels.operands import ceil_div, deliver, finished, storing, writing
+from layoutkit.kernels.simd import Pointer, Tile, at_most, load_rows, unrolled
 from layoutkit.kernels.simd.loops import divide, loop, segments
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request
@@ -63,11 +63,7 @@ def _map_row(kind: str, slope: Tile, mode: Tile, start: Tile, stop: Tile, *opera
         deliver(result + at, x.lanes, values, count, mode)
 
     end_of_tiles = stop & -(_VECTORS * x.lanes)
-    ahead, line = (nbytes * 8 // x.dtype.bitwidth for nbytes in (PREFETCH_BYTES, host.LINE_BYTES))
     for at in loop(start, end_of_tiles, _VECTORS * x.lanes):
-        for source in filter(None, (x, dy)):
-            for offset in range(ahead, ahead + _VECTORS * x.lanes, line):
-                prefetch(source + at + offset, 2)
         step(at, _VECTORS, None)
     for at in loop(end_of_tiles, stop, x.lanes):
         step(at, 1, stop - at)

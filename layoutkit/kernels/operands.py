@@ -33,7 +33,6 @@ from layoutkit.plan import Plan, Request
 from layoutkit.problems import Problem
 
 WRITE, ADD, STREAM = range(3)  # ways to store a result; the last goes past the caches
-PREFETCH_BYTES = 4096  # the processor's own prefetcher stops at the end of each page
 
 Suitable = Callable[[Sequence[Placement]], bool]
 

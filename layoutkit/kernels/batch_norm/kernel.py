@@ -41,6 +41,7 @@ from layoutkit.kernels.simd.loops import Variable, loop, segments
 
 BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables go on the stack
 _SUMMED = 64  # vectors that are summed before a move to float64
+_SUMMED_APART = 16  # if they lie far apart, since the prefetcher follows only so many streams
 _STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
@@ -137,7 +138,8 @@ def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> N
         store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at), ledger)), band.channels - at)
 
     pixels = part * g.part, at_most((part + 1) * g.part, g.population)
-    for column in columns_of(g.sweep, lanes, *band, *pixels, _SUMMED * g.sweep.fold):
+    stint = where(g.x.pixel > 4 * lanes, _SUMMED_APART, _SUMMED * g.sweep.fold)
+    for column in columns_of(g.sweep, lanes, *band, *pixels, stint):
         for row, total in enumerate(_column_sums(g, p, column, column.spread(origins))):
             column.collect(ledger + row * g.pitch, total)
 
@@ -149,7 +151,7 @@ def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile
     """
     pivot = origin
     if p.mean is None:
-        pivot = _finite(load(column.locate(p.x, g.x, column.start), None, column.first_count()))
+        pivot = _finite(column.read(p.x, g.x, column.start, column.first_count()))
     running = Variable(splat(0, p.x, None, _term_count(p)))
     for pixel, count, partial in column.vectors():
         d = first_lanes(column.read(p.x, g.x, pixel, count) - pivot, partial)

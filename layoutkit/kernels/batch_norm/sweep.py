@@ -7,17 +7,15 @@ vector, the vector is folded: it holds that run for several pixels.
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from layoutkit.kernels.operands import PREFETCH_BYTES, first_lanes
+from layoutkit.kernels.operands import first_lanes
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
-    at_least,
     at_most,
     columns,
     either,
     join,
     load,
-    prefetch,
     splat,
     store,
     sum_lanes,
@@ -53,7 +51,6 @@ class Column(NamedTuple):
     channels: Tile
     start: Tile
     stop: Tile
-    stint: Any
 
     def lengths(self, like: Any) -> Tile:
         """How many values each lane meets."""
@@ -80,10 +77,6 @@ class Column(NamedTuple):
         return operand + (self.image * strides.image + self.run * strides.run + self.within) + pixel * strides.pixel
 
     def read(self, operand: Pointer, strides: Any, pixel: Tile, count: Tile) -> Tile:
-        """One vector. It also starts fetching one that a later column will need."""
-        near = PREFETCH_BYTES * 8 // operand.dtype.bitwidth
-        ahead = at_least(self.stint * strides.pixel, near)
-        prefetch(self.locate(operand, strides, pixel) + where(self.sweep.run > self.lanes, ahead, near), 2)
         return load(self.locate(operand, strides, pixel), None, count)
 
     def spread(self, table: Pointer) -> Tile:
@@ -127,4 +120,4 @@ def columns_of(
                 pixels = pixel, at_most(pixel + stint, last_pixel)
                 for within in loop(0, width, lanes):
                     place = within, run * sweep.run + within, at_most(width - within, lanes)
-                    yield Column(sweep, lanes, image, first_run + run, *place, *pixels, stint)
+                    yield Column(sweep, lanes, image, first_run + run, *place, *pixels)

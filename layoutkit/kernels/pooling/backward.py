@@ -44,8 +44,9 @@ def _winners(tile: Channels, x: Pointer, g: Any, window: Sequence[Taps]) -> Tile
     winners = Variable(tile.full(_cell_number(g, *[taps.start for taps in window]), f"int{x.dtype.bitwidth}"))
     for cell in cells(*window):
         values = read(*cell)
-        wins = (values > best.value) | (values != values)
-        best.value, winners.value = where(wins, values, best.value), where(wins, _cell_number(g, *cell), winners.value)
+        wins = ~(values <= best.value)
+        best.value = where(wins, where(values < inf, values, inf), best.value)  # a NaN yields only to another
+        winners.value = where(wins, _cell_number(g, *cell), winners.value)
     return winners.value
 
 
@@ -93,10 +94,8 @@ def _scatter_row(
                 if is_max:
                     winners = _winners(tile, x, g, window)
                     for cell in cells(depth, own_rows, width):
-                        accumulate(where(winners == _cell_number(g, *cell), gradient, 0), *cell)
-                    for cell in cells(depth, height.newest(g.height.stride), width.newest(g.width.stride)):
-                        tile.prefetch(x, g.x, g.height.stride, *cell)
-                        tile.prefetch(dx, g.dx, g.height.stride, *cell)
+                        # Adding -0.0 changes no value, so LLVM makes this one masked addition.
+                        accumulate(where(winners == _cell_number(g, *cell), gradient, -0.0), *cell)
                 else:
                     gradient *= weight(window, dy)
                     for cell in cells(depth, own_rows, width):

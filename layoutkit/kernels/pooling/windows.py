@@ -15,12 +15,10 @@ from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
-    at_least,
     at_most,
     convert,
     either,
     load_rows,
-    prefetch,
     splat,
     where,
 )
@@ -65,10 +63,6 @@ class Taps(NamedTuple):
     def __call__(self) -> Iterator[Tile]:
         return loop(self.start, self.stop, self.step)
 
-    def newest(self, stride: Tile) -> "Taps":
-        """The end that the window before this one did not reach."""
-        return self._replace(start=at_least(self.stop - stride, self.start))
-
 
 class Channels(NamedTuple):
     """The vectors of one tile."""
@@ -93,10 +87,6 @@ class Channels(NamedTuple):
     def writer(self, operand: Pointer, strides: Any, mode: Any) -> Callable[..., None]:
         steps = self.steps(strides)
         return lambda tile, *pixel: deliver(self.at(operand, strides, *pixel), steps, tile, self.filled, mode)
-
-    def prefetch(self, operand: Pointer, strides: Any, rows_down: Tile, *pixel: Tile) -> None:
-        for step in self.steps(strides):
-            prefetch(self.at(operand, strides, *pixel) + rows_down * strides.height + step, 2)
 
     def full(self, value: Any, like: Any) -> Tile:
         return splat(value, like, self.lanes, self.rows)
