@@ -157,3 +157,11 @@ def test_the_usual_lrn_at_each_edge_of_a_tile(channels, tag):
     expected, x = reference.lrn(values, alpha=2.0), stored(values, tag)
     np.testing.assert_allclose(results("lrn", x, alpha=2.0)[0], expected, rtol=1e-6)
     np.testing.assert_allclose(results("lrn", x, alpha=2.0, out=x, req="add")[0], values + expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("tag", TAGS)
+def test_a_small_mean_is_accurate_whatever_comes_first(tag):
+    x = normal(2, 19, 7, 6)
+    x[:, :, 0, 0] = 4
+    mean = results("batch_norm_training", lk.tensor(x, tag))[1]
+    np.testing.assert_allclose(mean, x.mean((0, 2, 3), "float64"), rtol=0, atol=1.5e-7)

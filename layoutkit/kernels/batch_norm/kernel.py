@@ -11,7 +11,7 @@ from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
-from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of
+from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of, lanes_of
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.nonlinear import activate
 from layoutkit.kernels.operands import deliver, first_lanes, storing
@@ -94,7 +94,7 @@ class Factors(NamedTuple):
 
 
 def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
-    entries = BAND_BYTES * 8 // p.x.dtype.bitwidth + p.x.lanes
+    entries = BAND_BYTES * 8 // p.x.dtype.bitwidth + lanes_of(p.x)
     tables = Factors(*[local(p.x, entries) for _ in Factors._fields])
     for index, first, last in segments(share.first * g.parts_per_job, share.last * g.parts_per_job, g.parts):
         band = Band(index * g.band, at_most(g.channels - index * g.band, g.band))
@@ -104,7 +104,7 @@ def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
                 for part in loop(first, last):
                     _measure(g, p, band, part, tables.centre)
         with when(g.apply):
-            for at in loop(0, band.channels, p.x.lanes):
+            for at in loop(0, band.channels, lanes_of(p.x)):
                 factors, summaries = _solve(g, p, band.first + at, band.channels - at)
                 for table, factor in zip(tables, factors, strict=True):
                     if factor is not None:
@@ -118,12 +118,12 @@ def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
 
 def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
     if p.mean is not None:
-        for at in loop(0, band.channels, origins.lanes):
-            store(origins + at, load(p.mean + band.first + at, None, band.channels - at))
+        for at in loop(0, band.channels, lanes_of(origins)):
+            store(origins + at, load(p.mean + band.first + at, lanes_of(origins), band.channels - at))
         return
     zero = convert(0, "int64")
-    for column in columns_of(g.sweep, origins.lanes, *band, zero, zero + 1, 1):
-        values = load(column.locate(p.x, g.x, 0), None, column.channels)
+    for column in columns_of(g.sweep, lanes_of(origins), *band, zero, zero + 1, 1):
+        values = column.read(p.x, g.x, zero, column.channels)
         store(origins + column.channel, _finite(values))
 
 
@@ -132,10 +132,10 @@ def _term_count(p: Operands) -> int:
 
 
 def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> None:
-    lanes, ledger = p.x.lanes, p.ledger + part * LEDGER_ROWS * g.pitch + band.first
+    lanes, ledger = lanes_of(p.x), p.ledger + part * LEDGER_ROWS * g.pitch + band.first
     zeros = splat(0, ledger, lanes, _term_count(p))
     for at in loop(0, band.channels, lanes):
-        store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at), ledger)), band.channels - at)
+        store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at, lanes), ledger)), band.channels - at)
 
     pixels = part * g.part, at_most((part + 1) * g.part, g.population)
     stint = where(g.x.pixel > 4 * lanes, _SUMMED_APART, _SUMMED * g.sweep.fold)
@@ -147,12 +147,10 @@ def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> N
 def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile]:
     """With d = x - origin, the sums of d and d² unless the statistics are given, and of dy and dy * d if there is a dy.
 
-    A column is short, so it is summed in the operands' dtype, about its own first vector, and then moved to the origin.
+    A column is short, so it is summed in the operands' dtype, about its own mean, and then moved to the origin.
     """
-    pivot = origin
-    if p.mean is None:
-        pivot = _finite(column.read(p.x, g.x, column.start, column.first_count()))
-    running = Variable(splat(0, p.x, None, _term_count(p)))
+    pivot = _rough_mean(g, p, column) if p.mean is None else origin
+    running = Variable(splat(0, p.x, column.lanes, _term_count(p)))
     for pixel, count, partial in column.vectors():
         d = first_lanes(column.read(p.x, g.x, pixel, count) - pivot, partial)
         factors = [d] * (p.mean is None) + ([column.read(p.dy, g.dy, pixel, count)] if p.dy else [])
@@ -168,16 +166,27 @@ def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile
     return sums
 
 
+def _rough_mean(g: Any, p: Operands, column: Column) -> Tile:
+    """Of each lane. Sums about it stay small, and so do their rounding errors."""
+    first = column.read(p.x, g.x, column.start, column.first_count())
+    total = Variable(splat(0, first))
+    for pixel, count, partial in column.vectors():
+        total.value += first_lanes(column.read(p.x, g.x, pixel, count) - first, partial)
+    return _finite(first + total.value / column.lengths(first))
+
+
 def _finite(values: Tile) -> Tile:
     return where(abs(values) < inf, values, 0)
 
 
 def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tuple[Tile, ...]]:
     """The factors and the summaries of one vector of channels."""
-    lanes = p.x.lanes
+    lanes = lanes_of(p.x)
 
     def given(vector: Pointer, default: int = 0) -> Tile:
-        return either(address(vector), lambda: load(vector + channel, None, count), lambda: splat(default, vector))
+        return either(
+            address(vector), lambda: load(vector + channel, lanes, count), lambda: splat(default, vector, lanes)
+        )
 
     if p.ledger is None:
         return Factors(given(p.mean), given(p.gamma, 1) / sqrt(given(p.var) + g.eps), given(p.beta), None), ()
@@ -210,7 +219,7 @@ def _apply(
 ) -> None:
     reads_x = p.dy is None or p.mean is None
     for column in columns_of(
-        g.sweep, p.x.lanes, *band, *pixels, where(g.sweep.run > p.x.lanes, _STINT, g.sweep.pixels)
+        g.sweep, lanes_of(p.x), *band, *pixels, where(g.sweep.run > lanes_of(p.x), _STINT, g.sweep.pixels)
     ):
         centre, gain, offset, dy_gain = map(column.spread, tables)
         for pixel, count, _ in column.vectors():

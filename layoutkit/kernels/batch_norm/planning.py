@@ -104,11 +104,12 @@ def _suitable(operands: Sequence[Placement]) -> bool:
 
 
 def _sweep(operands: Sequence[Placement]) -> tuple[Sweep, list[Strides]]:
-    x, lanes = operands[0], host.lanes_of(operands[0].dtype)
+    x, lanes = operands[0], host.LINE_BYTES // operands[0].dtype.itemsize
     (images, channels), pixels = x.shape[:2], prod(x.shape[2:])
     planar = all(map(is_planar, operands))
     block = max(channel_run(operand) or 0 for operand in operands)
-    run = 1 if planar else block or min(channels, BAND_BYTES // x.dtype.itemsize)
+    even_share = lanes * ceil_div(channels, lanes * ceil_div(channels * x.dtype.itemsize, BAND_BYTES))
+    run = 1 if planar else block or min(channels, even_share)
 
     strides = []
     for operand in operands:

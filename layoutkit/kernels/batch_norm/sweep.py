@@ -7,6 +7,7 @@ vector, the vector is folded: it holds that run for several pixels.
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from layoutkit.kernels import host
 from layoutkit.kernels.operands import first_lanes
 from layoutkit.kernels.simd import (
     Pointer,
@@ -23,6 +24,11 @@ from layoutkit.kernels.simd import (
     where,
 )
 from layoutkit.kernels.simd.loops import divide, loop, segments
+
+
+def lanes_of(operand: Pointer) -> int:
+    """A vector here is a cache line, however many registers that takes, so a column never visits half of a line."""
+    return host.LINE_BYTES * 8 // operand.dtype.bitwidth
 
 
 class Strides(NamedTuple):
@@ -77,7 +83,7 @@ class Column(NamedTuple):
         return operand + (self.image * strides.image + self.run * strides.run + self.within) + pixel * strides.pixel
 
     def read(self, operand: Pointer, strides: Any, pixel: Tile, count: Tile) -> Tile:
-        return load(self.locate(operand, strides, pixel), None, count)
+        return load(self.locate(operand, strides, pixel), self.lanes, count)
 
     def spread(self, table: Pointer) -> Tile:
         """Each lane's entry of a table of the band's channels, which has a vector to spare at its end."""

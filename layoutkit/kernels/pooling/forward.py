@@ -5,6 +5,7 @@ from functools import cache
 from math import inf
 from typing import Any
 
+from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.operands import (
     storing,
@@ -15,6 +16,8 @@ from layoutkit.kernels.simd import (
     Tile,
     at_least,
     fetched,
+    reinterpret,
+    splat,
     unrolled,
     where,
 )
@@ -23,7 +26,11 @@ from layoutkit.kernels.simd.loops import Variable, divide, loop, segments
 
 def larger(so_far: Tile, values: Tile) -> Tile:
     """The maximum, or NaN if either is."""
-    return where(so_far == so_far, at_least(values, so_far), so_far)
+    unless_lost = at_least(values, so_far)  # this keeps only a NaN among the values
+    if host.AVX512:
+        return where(so_far == so_far, unless_lost, so_far)
+    bits = reinterpret(unless_lost, f"int{so_far.bits}")  # without masks a blend is slow, and all ones is a NaN
+    return reinterpret(bits | where(so_far == so_far, 0, splat(-1, bits)), so_far)
 
 
 def _maximum(tile: Channels, x: Pointer, g: Any, window: Sequence[Taps]) -> Tile:
