@@ -67,7 +67,7 @@ class Cursor(NamedTuple):
     scales: Pointer
     next_x: Pointer  # the same position in the next block
     slots: Pointer  # the addresses of the terms of a sum, x's first
-    may_add: bool  # False where a kernel has already tested `g.add`
+    may_add: bool = True  # False where a kernel has already tested `g.add`
 
     def moved(self, y: Any, x: Any, scale: Any = 0) -> Self:
         return self._replace(y=self.y + y, x=self.x + x, scales=self.scales + scale, next_x=self.next_x + x)

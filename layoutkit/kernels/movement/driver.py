@@ -4,7 +4,21 @@ from typing import Any, NamedTuple
 
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.records import Table
-from layoutkit.kernels.simd import Pointer, Tile, address, call, fence, local, loop, stack, unrolled, where, words
+from layoutkit.kernels.simd import (
+    Pointer,
+    Tile,
+    Variable,
+    address,
+    call,
+    divide,
+    fence,
+    local,
+    loop,
+    stack,
+    unrolled,
+    where,
+    words,
+)
 from layoutkit.tags import MAX_RANK
 
 _MOST_LEVELS = MAX_RANK + 1  # an axis of words may follow the others
@@ -70,24 +84,22 @@ def run_moves(share: Share, g: Tables, first: Pointer, second: Pointer) -> None:
 @unrolled
 def _locate(g: Any, move: Any, job: Tile, here: Pointer, following: Pointer) -> Tile:
     """Write down the turn of each loop at this job and at the next, and give the kind of this job's block."""
-
-    def take_digit(number: Tile, carried: Tile) -> Tile:
-        (rest, kind, carry), level = carried, g.levels[move.first_level + number]
-        above = rest / level.extent
-        turn = rest - above * level.extent
+    rest, kind, carry = Variable(job - move.origin), Variable(move.first_kind), Variable(job * 0 + 1)
+    for number in loop(0, move.depth):
+        level = g.levels[move.first_level + number]
+        rest.value, turn = divide(rest.value, level.extent)
         last = turn == level.extent - 1
-        here[number], following[number] = turn, where(turn + carry == level.extent, 0, turn + carry)
-        return stack(above, kind + level.edge * last, carry * last)
-
-    return loop(0, move.depth, 1, take_digit, stack(job - move.origin, move.first_kind, job * 0 + 1))[1]
+        kind.value += level.edge * last
+        here[number], following[number] = turn, where(carry.value * last != 0, 0, turn + carry.value)
+        carry.value *= last
+    return kind.value
 
 
 @unrolled
 def _run_step(g: Any, step: Any, depth: Tile, slots: Pointer, here: Pointer, following: Pointer) -> None:
-    def add_level(number: Tile, addresses: Tile) -> Tile:
-        jump, turn = g.jumps[step.first_jump + number], here[number]
-        return addresses + stack(turn * jump.y, turn * jump.x, turn * jump.scale, following[number] * jump.x)
-
     y, x = slots[step.y_slot] + step.y, slots[step.x_slot] + step.x
-    addresses = loop(0, depth, 1, add_level, stack(y, x, address(g.scales) + step.scale, x))
-    call(step.kernel, step.geometry, *addresses, slots + step.x_slot)
+    addresses = Variable(stack(y, x, address(g.scales) + step.scale, x))
+    for number in loop(0, depth):
+        jump, turn = g.jumps[step.first_jump + number], here[number]
+        addresses.value += stack(turn * jump.y, turn * jump.x, turn * jump.scale, following[number] * jump.x)
+    call(step.kernel, step.geometry, *addresses.value, slots + step.x_slot)

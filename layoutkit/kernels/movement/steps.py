@@ -142,7 +142,9 @@ def _transposer(
             return kernels.interleaves, vector, width
         if len(along) == 1 and line_count <= (pitch := along[0].strides[1]) and pitch in few and not zeros:
             return kernels.deinterleaves, vector, pitch
-    return kernels.transposes, _lanes(transfer, width), vector // 2
+    lanes = _lanes(transfer, width)
+    room = host.REGISTERS // 2 * host.VECTOR_BYTES // (lanes * host.LINE_BYTES // vector)  # half are for shuffling
+    return kernels.transposes, lanes, min(vector // 2, room)
 
 
 def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> Step:

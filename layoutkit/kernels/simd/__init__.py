@@ -31,7 +31,8 @@ from layoutkit.kernels.simd.arithmetic import (
     where,
 )
 from layoutkit.kernels.simd.bridge import PointerType, RecordType, unrolled
-from layoutkit.kernels.simd.control import address, call, either, fetched, first_case, in_register, loop, settled, when
+from layoutkit.kernels.simd.control import address, call, either, fetched, first_case, in_register, settled, when
+from layoutkit.kernels.simd.loops import Variable, divide, loop, segments
 from layoutkit.kernels.simd.shuffles import columns, join, lane, shuffle, stack, sum_lanes
 from layoutkit.kernels.simd.values import Pointer, Tile
 
@@ -40,6 +41,7 @@ __all__ = [
     "PointerType",
     "RecordType",
     "Tile",
+    "Variable",
     "address",
     "any_lane",
     "at_least",
@@ -48,6 +50,7 @@ __all__ = [
     "columns",
     "convert",
     "copysign",
+    "divide",
     "either",
     "fence",
     "fetched",
@@ -65,6 +68,7 @@ __all__ = [
     "prefetch",
     "reinterpret",
     "rint",
+    "segments",
     "settled",
     "shuffle",
     "splat",

@@ -43,28 +43,6 @@ def first_case(*cases: tuple[Any, Callable[[], Any]]) -> Any:
     return either(condition, function, lambda: first_case(*others)) if others else function()
 
 
-def loop(start: Any, stop: Any, step: int, body: Callable[..., Any], carried: Tile | None = None) -> Any:
-    """`for i in range(start, stop, step): carried = body(i, carried)`, at run time. The step is positive."""
-    entry, first, end = builder().block, integer(start), integer(stop)
-    head, inside, after = (builder().append_basic_block() for _ in range(3))
-    builder().branch(head)
-    builder().position_at_end(head)
-    initial = [first, *(carried.registers if carried is not None else ())]
-    index, *registers = phis = [builder().phi(value.type) for value in initial]
-    current = None if carried is None else Tile(carried.dtype, registers)
-    builder().cbranch(builder().icmp_signed("<", index, end), inside, after)
-
-    builder().position_at_end(inside)
-    result = body(Tile(int64, [index])) if current is None else body(Tile(int64, [index]), current)
-    following = [builder().add(index, I64(step), flags=["nsw"]), *(() if current is None else result.registers)]
-    for phi, before, value in zip(phis, initial, following, strict=True):
-        phi.add_incoming(before, entry)
-        phi.add_incoming(value, builder().block)
-    builder().branch(head)
-    builder().position_at_end(after)
-    return current
-
-
 def settled(tile: Tile) -> Tile:
     """The same tile, but computed by now. It stops LLVM from reordering a tight loop until its registers spill."""
     if not host.AVX and not host.ARM:
