@@ -1,6 +1,8 @@
 """Taking arrays in as they really come: any strides, DLPack, lists and raw buffers."""
 
 import reprlib
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
 from operator import mul
@@ -13,7 +15,24 @@ from layoutkit import tags
 from layoutkit.dtypes import as_dtype
 from layoutkit.errors import LayoutError
 from layoutkit.layout import Layout, Shape
+from layoutkit.memory import address_of
 from layoutkit.placement import Placement, strided
+from layoutkit.storage import S, Storage
+
+
+def as_storage(value: Any, wrap: type[S], dtype: np.dtype[Any] | None = None) -> S:
+    """The value's own memory, or a read-only copy where no placement describes that. Lists take the `dtype`."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, wrap):
+            return value
+        value = as_array(value, dtype)
+    placement, flags = placement_of(value.shape, value.strides, value.dtype), value.flags
+    if placement is not None and flags.aligned:
+        return wrap(placement, address_of(value), value, flags.writeable)
+    Layout(None, value.shape)  # refuses a shape that is past the limits
+    copy = as_storage(value.astype(as_dtype(value.dtype)), wrap)
+    copy.writable = False
+    return copy
 
 
 def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
@@ -32,29 +51,40 @@ def as_array(value: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
                 f"cannot take this {type(value).__name__} through DLPack ({error}); "
                 "it must be on the CPU, need no gradient, and have a dtype that NumPy has"
             ) from error
-    if isinstance(value, str | dict | set) or value is None:
+    if isinstance(value, bytes):
+        raise TypeError("bytes have no shape or dtype of their own; pass them to lk.from_buffer")
+    if isinstance(value, str | dict | set | Iterator) or value is None:
         raise TypeError(f"expected a tensor, an array or a list of numbers, not {reprlib.repr(value)}")
     return np.asarray(value, dtype if isinstance(value, list | tuple | int | float) else None)
 
 
 @lru_cache(4096)
 def placement_of(shape: Shape, strides: tuple[int, ...], dtype: np.dtype[Any]) -> Placement | None:
-    """The placement of an array, or `None` if it is byte-swapped or its strides are not whole elements."""
-    if as_dtype(dtype) != dtype or any(step % dtype.itemsize for n, step in zip(shape, strides, strict=True) if n > 1):
-        return None
-    return strided(shape, [step // dtype.itemsize for step in strides], dtype)
+    """The placement of an array, or `None`: it is byte-swapped, say, or its strides are not whole elements."""
+    with suppress(TypeError, LayoutError):  # `as_storage` gives these errors
+        steps = [step for size, step in zip(shape, strides, strict=True) if size > 1]
+        if as_dtype(dtype) == dtype and not any(step % dtype.itemsize for step in steps):
+            return strided(shape, [step // dtype.itemsize for step in strides], dtype)
+    return None
 
 
-def raw_array(raw: Any, dtype: Any) -> NDArray[Any]:
-    """Raw memory as an array of this dtype. Bytes may be read as any dtype, and unsigned integers as one as wide."""
+def raw_array(raw: Any, dtype: Any, usual: Any = None) -> NDArray[Any]:
+    """Raw memory as an array of this dtype. Bytes may be read as any dtype, and unsigned integers as one as wide.
+
+    With no `dtype`, an array keeps its own, and bytes take the `usual` one.
+    """
+    if isinstance(raw, Storage):
+        raw = raw.buffer
     if isinstance(raw, list | tuple):
         return np.array(raw, None if dtype is None else as_dtype(dtype))
     is_array = isinstance(raw, np.ndarray) or hasattr(raw, "__dlpack__")
     array = as_array(raw) if is_array else np.asarray(memoryview(raw))
     if dtype is None:
-        if not is_array and array.itemsize == 1:
+        if is_array or array.itemsize > 1:
+            return array
+        if usual is None:
             raise TypeError("bytes need a dtype, such as dtype='float32'")
-        return array
+        dtype = usual
     as_dtype(dtype)  # refuses what a tensor cannot hold, and teaches NumPy the name "bfloat16"
     wanted: np.dtype[Any] = np.dtype(dtype)  # in the byte order given
     if array.dtype == wanted:

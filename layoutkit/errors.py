@@ -1,4 +1,4 @@
-"""The exceptions that are layoutkit's own."""
+"""The exceptions that are layoutkit's own, and how an error gets the name of its function."""
 
 
 class LayoutError(ValueError):
@@ -17,3 +17,10 @@ class Unsupported(Exception):
     Traceback (most recent call last):
     layoutkit.errors.Unsupported: conv: ...
     """
+
+
+def naming(function: str, error: Exception) -> Exception:
+    """The same error, with the public function's name before the bare fact. Others' classes keep their own text."""
+    if type(error) in (ValueError, TypeError, MemoryError, Unsupported, LayoutError):
+        error.args = (f"{function}: {error}",)
+    return error

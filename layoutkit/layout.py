@@ -157,7 +157,7 @@ class Layout:
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    @property
+    @cached_property
     def _identity(self) -> tuple[object, ...]:
         return self.format.order, self.blocks, self.shape
 

@@ -37,12 +37,12 @@ class _Pool:
 _pool = _Pool()
 
 
-def _new_chunk(nbytes: int) -> tuple[int, object]:
+def _new_chunk(capacity: int, needed: int) -> tuple[int, object]:
     """An aligned address, and the object that keeps it valid."""
     try:
-        array = np.empty(nbytes + ALIGNMENT, np.uint8)
+        array = np.empty(capacity + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
-        raise MemoryError(f"cannot allocate {nbytes / 2**30:,.1f} GiB") from None
+        raise MemoryError(f"cannot allocate {needed / 2**30:,.1f} GiB") from None
     address = address_of(array)
     return address + -address % ALIGNMENT, array
 
@@ -60,7 +60,7 @@ class Block:
             self.address, self._keeper = _pool.shelves[capacity].pop()
             _pool.idle_bytes -= capacity
         except LookupError:
-            self.address, self._keeper = _new_chunk(capacity)
+            self.address, self._keeper = _new_chunk(capacity, nbytes)
         self._capacity = capacity
 
     def __del__(self, pool: _Pool = _pool, limit: int = POOL_LIMIT, new_shelf: Any = deque) -> None:

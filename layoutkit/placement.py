@@ -31,8 +31,9 @@ class Axis(NamedTuple):
     def offset(self, index: int) -> int:
         return axis_offset(self.start + self.step * index, self.stride, self.blocks)
 
-    def offsets(self) -> NDArray[np.int64]:
-        return axis_offset(self.start + self.step * np.arange(self.extent, dtype=np.int64), self.stride, self.blocks)
+    def offsets(self, indices: NDArray[np.int64] | None = None) -> NDArray[np.int64]:
+        indices = np.arange(self.extent, dtype=np.int64) if indices is None else indices
+        return axis_offset(self.start + self.step * indices, self.stride, self.blocks)
 
     def select(self, indices: range) -> tuple[int, "Axis"]:
         """The canonical axis that holds these indices, and the offset at which it starts."""
@@ -101,11 +102,11 @@ class Placement:
     def matches(self, other: "Placement") -> bool:
         return self is other or self.key == other.key
 
-    def offsets(self) -> NDArray[np.int64]:
-        """The offset of every element, as an array of the logical shape."""
+    def offsets(self, indices: Sequence[NDArray[np.int64]] = ()) -> NDArray[np.int64]:
+        """The offset of every element in an array of the logical shape, or of those at these indices of each axis."""
         total = np.zeros((), np.int64)
-        for axis in self.axes:
-            total = np.add.outer(total, axis.offsets())
+        for position, axis in enumerate(self.axes):
+            total = np.add.outer(total, axis.offsets(indices[position] if indices else None))
         return total
 
     def compact(self, dtype: np.dtype[Any] | None = None) -> "Placement":
@@ -113,7 +114,7 @@ class Placement:
         return dense(self.layout.format, self.shape, self.dtype if dtype is None else dtype)
 
     def describe(self) -> str:
-        return self.layout.name if self.dense else f"view of {self.layout.name}"
+        return (self.layout.name or "scalar") if self.dense else f"view of {self.layout.name}"
 
 
 @lru_cache(_REMEMBERED)
@@ -138,11 +139,13 @@ def strided(shape: Shape, strides: Sequence[int], dtype: np.dtype[Any], constant
     return place(tags.Format(order, (), tags.familiar_names(order, ())), dtype, axes, False, constant)
 
 
+def padded_axes(layout: Layout) -> list[Axis]:
+    """The axes of a layout, each as long as its padding makes it, and not canonical."""
+    return [Axis(size, layout.strides[axis], layout.blocks_of(axis)) for axis, size in enumerate(layout.padded_shape)]
+
+
 def _axes_of(layout: Layout) -> tuple[Axis, ...]:
-    return tuple(
-        Axis(extent, layout.strides[axis], layout.blocks_of(axis)).select(range(extent))[1]
-        for axis, extent in enumerate(layout.shape)
-    )
+    return tuple(axis.select(range(extent))[1] for axis, extent in zip(padded_axes(layout), layout.shape, strict=True))
 
 
 def _order_by_stride(strides: list[int]) -> tuple[int, ...]:

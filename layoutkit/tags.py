@@ -16,6 +16,7 @@ _PREFIX = re.compile(r"(?:\w+(?:::|\.(?=\D)))*(?:dnnl_|mkldnn_)?")  # as pasted 
 _WRAPPING = "\ufeff'\"`‘’“”"  # a byte-order mark, and quotes
 _TAG = re.compile(r"([A-Za-z]*)((?:[0-9]{1,9}[A-Za-z])*)")
 _BLOCK = re.compile(r"([0-9]+)([a-z])")
+_DTYPE = re.compile(r"(b?float|u?int)[0-9]+")
 _LONGEST_TAG = 200
 _EXAMPLES = "such as 'nchw', 'nChw8c', 'OIhw8i8o', 'aBcd16b' or 'aBx8b'"
 
@@ -73,8 +74,13 @@ def familiar_names(order: tuple[int, ...], blocks: tuple[tuple[int, int], ...]) 
     if not 2 <= rank <= 6:
         return LETTERS[:rank]
     if rank == 6 or (rank >= 4 and 2 in blocked):
-        return "goi" + "dhw"[6 - rank :]
-    return ("nc" if order[0] == 0 and 0 not in blocked else "oi") + "dhw"[5 - rank :]
+        return spatial_names("goi", rank)
+    return spatial_names("nc" if order[0] == 0 and 0 not in blocked else "oi", rank)
+
+
+def spatial_names(leading: str, rank: int) -> str:
+    """These axis names, and then as many spatial ones as the rank needs."""
+    return leading + "dhw"[len(leading) + 3 - rank :]
 
 
 def _split(tag: str) -> tuple[str, list[tuple[str, int]]]:
@@ -86,6 +92,8 @@ def _split(tag: str) -> tuple[str, list[tuple[str, int]]]:
     bare = _PREFIX.sub("", tag.strip().strip(_WRAPPING), count=1)
     if bare.lower() in ("any", "undef"):
         raise LayoutError(f"{tag!r} leaves the layout open; here a definite tag is needed, {_EXAMPLES}")
+    if _DTYPE.fullmatch(bare):
+        raise LayoutError(f"{tag!r} is a dtype, so pass it as dtype=; here a tag is needed, {_EXAMPLES}")
     match = _TAG.fullmatch(bare)
     if match is None:
         raise LayoutError(f"cannot read tag {tag!r}: write axis letters, then blocks as size and letter, {_EXAMPLES}")

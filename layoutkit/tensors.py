@@ -1,8 +1,8 @@
 """The tensor: memory in some layout, with views and the NumPy, DLPack and pickle protocols."""
 
-import operator
-from collections.abc import Iterable, Iterator, Sequence
-from math import prod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from layoutkit import arrays, dispatch, views
 from layoutkit.dtypes import CONVERTED, as_dtype
-from layoutkit.layout import Layout, Shape, as_shape
-from layoutkit.memory import address_of
+from layoutkit.errors import naming
+from layoutkit.layout import Layout, Shape
 from layoutkit.placement import Placement, dense, place
-from layoutkit.problems import Problem, Reorder, Sum
+from layoutkit.problems import Reorder, Sum
 from layoutkit.storage import Storage
 
 TensorLike = Any  # a Tensor, a NumPy or DLPack array, or nested lists of numbers
 LayoutLike = str | Layout | None
+
+_PRINTED, _EDGE = 200, 3  # a tensor of more elements than that prints only this many at each end of an axis
 
 
 class Tensor(Storage):
@@ -55,13 +57,6 @@ class Tensor(Storage):
         """The layout; for a view, its parent's format at the view's shape."""
         return self.placement.layout
 
-    @property
-    def buffer(self) -> NDArray[Any]:
-        """The flat physical memory, padding included. It is not a copy."""
-        if not self.placement.dense:
-            raise ValueError(f"this {self.placement.describe()} has no dense buffer of its own; its .copy() has")
-        return self.memory()
-
     def numpy(self, copy: bool | None = None) -> NDArray[Any]:
         """The values in logical order: a view where strides can describe them, and otherwise a read-only copy.
 
@@ -90,7 +85,7 @@ class Tensor(Storage):
 
     def reshape(self, *shape: Any) -> "Tensor":
         """The same values in logical order at another shape: a view if possible, and otherwise a read-only copy."""
-        sizes = _resolve_shape(shape[0] if len(shape) == 1 and isinstance(shape[0], Iterable) else shape, self.shape)
+        sizes = views.resolve_shape(shape[0] if len(shape) == 1 and np.iterable(shape[0]) else shape, self.shape)
         placement = views.reshape(self.placement, sizes)
         if placement is None:
             return self._plain_copy(writable=False).reshape(sizes)
@@ -104,20 +99,23 @@ class Tensor(Storage):
 
     def _plain_copy(self, writable: bool) -> "Tensor":
         copy = self._copy("abx" if self.ndim else None)
-        return _frozen(copy) if self.placement.constant and not writable else Tensor(*_parts(copy), writable)
+        copy.writable = writable
+        return _frozen(copy) if self.placement.constant and not writable else copy
 
     def __getitem__(self, key: Any) -> "Tensor":
         return self._view(*views.index(self.placement, key))
 
     def __setitem__(self, key: Any, value: TensorLike) -> None:
-        destination, source = self[key], as_tensor(value, self.dtype)
+        converts = self.dtype.name in CONVERTED  # then by reorder's rule, which rounds and saturates
+        untyped = np.dtype("float64") if converts and self.dtype != np.float32 else self.dtype
+        destination, source = self[key], as_tensor(value, untyped)
         if not self.writable:
             raise ValueError("this tensor is read-only: a constant, a read-only array or a copy that reshape made")
         if source.address == destination.address and source.placement.matches(destination.placement):
             return  # the second half of `x[key] += y`
-        if source.dtype != self.dtype and not {source.dtype.name, self.dtype.name} <= set(CONVERTED):
-            source = as_tensor(source.numpy().astype(self.dtype, casting="same_kind"))
-        apply(Reorder, (self.dtype, None), (_broadcast(source, destination.shape),), out=destination, backend="numba")
+        if source.dtype != self.dtype and not (converts and source.dtype.name in CONVERTED):
+            source = as_tensor(source.numpy().astype(untyped, casting="same_kind"))
+        apply(Reorder, (None, None), (_broadcast(source, destination.shape),), out=destination, backend="numba")
 
     def __len__(self) -> int:
         if not self.shape:
@@ -133,28 +131,46 @@ class Tensor(Storage):
     def __float__(self) -> float:
         return float(self.numpy())
 
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __eq__(self, other: TensorLike) -> Any:
+        """Element by element, as in NumPy."""
+        return self.numpy() == other
+
+    def __ne__(self, other: TensorLike) -> Any:
+        return self.numpy() != other
+
+    __hash__ = Storage.__hash__  # by identity, as in PyTorch
+
     def __add__(self, other: TensorLike) -> "Tensor":
-        result: Tensor = apply(Sum, (None,), (self, self._addend(other)))
+        terms = [self, self._addend(other)]
+        if self.shape != terms[1].shape:
+            shape = np.broadcast_shapes(self.shape, terms[1].shape)
+            terms = [_broadcast(x, shape) for x in sorted(terms, key=lambda x: x.shape != shape)]  # for its layout
+        result: Tensor = apply(Sum, (None,), terms)
         return result
 
     __radd__ = __add__
 
     def __iadd__(self, other: TensorLike) -> "Tensor":
-        apply(Sum, (None,), (self, self._addend(other)), out=self)
+        apply(Sum, (None,), (self, _broadcast(self._addend(other), self.shape)), out=self)
         return self
 
     def _addend(self, other: TensorLike) -> "Tensor":
-        return _broadcast(as_tensor(other, self.dtype), self.shape)
+        if isinstance(other, Tensor):
+            return other
+        return as_tensor(float(other) if isinstance(other, Real) else other, self.dtype)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(copy), dtype, copy=False if copy is False else None)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        # PyTorch aborts on a negative stride, and ignores the read-only flag that would protect a constant.
+        # PyTorch aborts on a negative stride, and ignores the read-only flag.
         strides = self.placement.strides
-        shareable = strides is not None and min(strides, default=0) >= 0 and not self.placement.constant
+        shareable = strides is not None and min(strides, default=0) >= 0 and self.writable
         if copy is False and not shareable:
-            raise BufferError("DLPack needs a copy of a blocked tensor, a reversed view or a constant")
+            raise BufferError("DLPack needs a copy of a blocked, reversed or read-only tensor")
         return self.numpy(copy or not shareable or None).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -169,7 +185,11 @@ class Tensor(Storage):
 
     def __repr__(self) -> str:
         kind = "constant, " if self.placement.constant else ""
-        values = np.array2string(self.numpy(), separator=", ", threshold=200)
+        # Of a large tensor only the ends are read, with one index between them for NumPy to elide.
+        elided = self.placement.size > _PRINTED
+        indices = [np.r_[: _EDGE + 1, n - _EDGE : n] if n > 2 * _EDGE else np.arange(n) for n in self.shape]
+        shown = self.at(self.placement.offsets(indices)) if elided else self.gather()
+        values = np.array2string(shown, separator=", ", threshold=0 if elided else _PRINTED, edgeitems=_EDGE)
         return f"Tensor({kind}{self.placement.describe()}, shape {self.shape}, {self.dtype})\n{values}"
 
     def _repr_html_(self) -> str:
@@ -178,7 +198,8 @@ class Tensor(Storage):
         return tensor_html(self)
 
 
-_NEED_NO_CONVERSION = frozenset([Tensor, type(None)])
+# Runs an operation, given its kind of problem, options and inputs, and then `layout`, `out`, `req` and `backend`.
+apply: Callable[..., Any] = partial(dispatch.run, Tensor)
 
 
 def tensor(array: TensorLike, layout: LayoutLike = None) -> Tensor:
@@ -206,7 +227,7 @@ def from_buffer(raw: Any, layout: LayoutLike, shape: Iterable[int] | None = None
         chosen = arrays.layout_of_buffer(array, layout, shape)
         array = arrays.physical_array(array, chosen)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"from_buffer: {error}") from None
+        raise naming("from_buffer", error) from None
     if array.flags.c_contiguous:
         flat = as_tensor(array.reshape(-1))
         return Tensor(dense(chosen.format, chosen.shape, flat.dtype), flat.address, flat.owner, flat.writable)
@@ -247,81 +268,7 @@ Tensor.__module__ = from_buffer.__module__ = constant.__module__ = "layoutkit"
 
 def as_tensor(value: TensorLike, dtype: np.dtype[Any] | None = None) -> Tensor:
     """The value as a tensor. Python numbers and lists of them take the `dtype`."""
-    if type(value) is not np.ndarray:
-        if isinstance(value, Tensor):
-            return value
-        value = arrays.as_array(value, dtype)
-    placement, flags = arrays.placement_of(value.shape, value.strides, value.dtype), value.flags
-    if placement is None or not flags.aligned:
-        return Tensor(*_parts(as_tensor(value.astype(as_dtype(value.dtype)))), writable=False)
-    return Tensor(placement, address_of(value), value, flags.writeable)
-
-
-def apply(
-    kind: type[Problem],
-    options: tuple[Any, ...],
-    inputs: Sequence[TensorLike],
-    layout: Any = None,
-    out: Any = None,
-    req: Any = "write",
-    backend: str = "auto",
-) -> Any:
-    """Run an operation on operands as the user gave them."""
-    for x in inputs:
-        if type(x) is not Tensor and x is not None:
-            inputs = _as_operands(kind, inputs)
-            break
-    if out is None:
-        results = dispatch.run(kind, options, inputs, layout, (), req, backend, Tensor)
-    elif type(out) is tuple and _NEED_NO_CONVERSION.issuperset(map(type, out)):
-        results = dispatch.run(kind, options, inputs, layout, out, req, backend, Tensor)
-    elif type(out) is Tensor:
-        results = dispatch.run(kind, options, inputs, layout, (out,), req, backend, Tensor)
-    else:
-        given = out if isinstance(out, tuple | list) else (out,)
-        outs, unviewable = zip(*[_as_out(kind, entry) for entry in given or (None,)], strict=True)
-        results = dispatch.run(kind, options, inputs, layout, outs, req, backend, Tensor)
-        for array, result in zip(unviewable, results, strict=False):
-            if array is not None and result is not None:
-                array[...], result.writable = result.numpy(), False
-    return results[0] if kind.single else tuple(results)
-
-
-def _as_operands(kind: type[Problem], inputs: Sequence[TensorLike]) -> list[Tensor | None]:
-    """Lists have no dtype of their own, so they take that of the arrays beside them."""
-    try:
-        operands: list[Any] = []
-        lists = []
-        for x in inputs:
-            if isinstance(x, (list, tuple)):
-                lists.append(len(operands))
-            elif x is not None:
-                x = as_tensor(x)
-            operands.append(x)
-        for position in lists:
-            dtypes = [other.dtype for other in operands if isinstance(other, Tensor) and other.dtype.kind == "f"]
-            operands[position] = as_tensor(operands[position], dtypes[0] if dtypes else np.dtype("float64"))
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{kind.name}: {error}") from None
-    return operands
-
-
-def _as_out(kind: type[Problem], out: Any) -> tuple[Tensor | None, NDArray[Any] | None]:
-    """The tensor to write to. If that is only a copy of the caller's array, also the array, to be written after."""
-    if out is None or isinstance(out, Tensor):
-        return out, None
-    if not isinstance(out, np.ndarray) and not hasattr(out, "__dlpack__"):
-        raise TypeError(f"{kind.name}: out must be a tensor or an array, not {type(out).__name__}")
-    array = arrays.as_array(out)
-    result = as_tensor(array)
-    if result.owner is array:
-        return result, None
-    result.writable = array.flags.writeable
-    return result, array
-
-
-def _parts(source: Tensor) -> tuple[Placement, int, object]:
-    return source.placement, source.address, source.owner
+    return arrays.as_storage(value, Tensor, dtype)
 
 
 def _frozen(private: Tensor) -> Tensor:
@@ -333,19 +280,10 @@ def _frozen(private: Tensor) -> Tensor:
 def _broadcast(source: Tensor, shape: Shape) -> Tensor:
     if source.shape == shape:
         return source
-    while source.ndim > len(shape) and len(source) == 1:
-        source = source[0]
+    values = source.numpy()
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0, ...]
     try:
-        return as_tensor(np.broadcast_to(source.numpy(), shape))
+        return as_tensor(np.broadcast_to(values, shape))
     except ValueError:
         raise ValueError(f"a value of shape {source.shape} does not broadcast to shape {shape}") from None
-
-
-def _resolve_shape(wanted: Iterable[int], shape: Shape) -> Shape:
-    """The wanted shape, with any -1 worked out."""
-    given = tuple(map(operator.index, wanted))
-    known = prod(size for size in given if size != -1)
-    sizes = [prod(shape) // known if size == -1 and known > 0 else size for size in given]
-    if given.count(-1) > 1 or min(sizes, default=0) < 0 or prod(sizes) != prod(shape):
-        raise ValueError(f"reshape: shape {given} cannot hold the {prod(shape)} elements of shape {shape}")
-    return as_shape(sizes)

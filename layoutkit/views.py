@@ -2,6 +2,7 @@
 
 import operator
 import reprlib
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from math import prod
@@ -65,6 +66,19 @@ def reshape(source: Placement, shape: Shape) -> Placement | None:
     if any(axis.blocks for axis in axes):
         return place(_carry_format(source.layout.format, origins), source.dtype, tuple(axes), False, source.constant)
     return strided(shape, [axis.stride for axis in axes], source.dtype, source.constant)
+
+
+def resolve_shape(wanted: Iterable[int], shape: Shape) -> Shape:
+    """The wanted shape, with any -1 worked out."""
+    try:
+        given = tuple(map(operator.index, wanted))
+    except TypeError:
+        raise TypeError(f"reshape: a shape is a sequence of integers, not {reprlib.repr(wanted)}") from None
+    known = prod(size for size in given if size != -1)
+    sizes = [prod(shape) // known if size == -1 and known > 0 else size for size in given]
+    if given.count(-1) > 1 or min(sizes, default=0) < 0 or prod(sizes) != prod(shape):
+        raise ValueError(f"reshape: shape {given} cannot hold the {prod(shape)} elements of shape {shape}")
+    return as_shape(sizes)
 
 
 def _expand(key: object, rank: int) -> list[tuple[int | None, object]]:

@@ -214,3 +214,86 @@ def test_pickles_of_the_first_release_still_open():
     for name, expected in (("blocked", values), ("view", values[:, 3:]), ("constant", values)):
         assert (saved[name].layout.name, saved[name].writable) == ("nChw8c", name != "constant")
         assert_close(saved[name], expected, exact=True)
+
+
+def test_equality_is_by_element_and_hashing_by_identity():
+    x, other = stored(VALUES, "nChw8c"), np.where(VALUES > 0, VALUES, 7)
+    for y in (other, stored(other, "nhwc")):
+        assert np.array_equal(x == y, VALUES > 0) and np.array_equal(y != x, VALUES <= 0)
+    assert len({x, x, x.copy()}) == 2
+
+
+def test_plus_broadcasts_either_side_and_takes_any_scalar():
+    x, row = stored(VALUES, "nChw8c"), VALUES[0, 0, 0]
+    for y, expected in ((lk.tensor(row) + x, row + VALUES), (x + np.sqrt(4), VALUES + 2), (2 + x, VALUES + 2)):
+        assert (y.layout, y.dtype) == (x.layout, x.dtype)
+        assert_close(y, expected, exact=True)
+    assert_close(lk.tensor(row) + row[:, None], row + row[:, None], exact=True)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, np.float32, np.longdouble])
+def test_assignment_rounds_and_saturates_whatever_holds_the_values(kind):
+    x = lk.zeros(4, dtype="int8")
+    x[:2], x[2:] = kind([1.7, np.nan]), kind([300, -300])
+    assert [int(item) for item in x] == [2, 0, 127, -128]
+
+
+def test_whole_numbers_can_be_assigned_to_bfloat16():
+    x = lk.zeros(3, dtype="bfloat16")
+    x[:] = np.arange(3)
+    assert x.numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("key", [..., np.s_[::-1, 3:], np.s_[0, :7, :6, :5], np.s_[0, 0], np.s_[0, 0, 0, 0, ...]])
+def test_repr_prints_what_numpy_would(key):
+    values = np.arange(2 * 20 * 9 * 8, dtype="int32").reshape(2, 20, 9, 8)
+    printed = repr(stored(values, "nChw8c", 0)[key]).partition("\n")[2]
+    assert printed == np.array2string(values[key], separator=", ", threshold=200)
+
+
+def test_repr_copies_nothing():
+    x = lk.from_buffer(np.zeros(2**24, "int8"), "nChw8c", (1, 64, 512, 512))
+    with lk.trace() as steps:
+        assert len(repr(x)) < 3000
+    assert not steps
+
+
+def test_dlpack_never_shares_memory_that_is_read_only():
+    """PyTorch ignores the flag, and a write to a read-only mapping ends the process."""
+    x = lk.from_buffer(VALUES.tobytes(), "nchw", VALUES.shape, "float32")
+    assert not np.shares_memory(np.from_dlpack(x), x.buffer)
+
+
+def test_from_buffer_takes_a_tensor_as_its_memory():
+    x = stored(VALUES, "nhwc")
+    assert_close(lk.from_buffer(x, "nchw", (2, 3, 3, 20)), VALUES.transpose(0, 2, 3, 1), exact=True)
+
+
+def test_equal_layouts_keep_their_own_names_through_the_plan_cache():
+    for name in ("nhwc", "ohwi"):
+        layout = lk.Layout(name, VALUES.shape)
+        assert lk.reorder(VALUES, layout).layout.name == lk.reorder(VALUES, [layout]).layout.name == name
+
+
+def test_the_sign_of_a_zero_scale_does_not_depend_on_earlier_calls():
+    first = lk.reorder(np.ones(3, "float32"), scale=-0.0), lk.reorder(np.ones(5, "float32"), scale=0.0)
+    later = lk.reorder(np.ones(3, "float32"), scale=0.0), lk.reorder(np.ones(5, "float32"), scale=-0.0)
+    assert not any(np.signbit(y).any() for y in (*first, *later))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: lk.tensor(b"raw"), "from_buffer"),
+        (lambda: lk.tensor(iter([1.0])), "expected a tensor, an array or a list"),
+        (lambda: lk.zeros(3, "float64"), "is a dtype, so pass it as dtype="),
+        (lambda: lk.zeros(4).reshape(2.0, 2), "reshape: a shape is a sequence of integers"),
+        (lambda: lk.reorder(np.zeros(3, object)), "reorder: dtype object"),
+        (lambda: lk.reorder(np.zeros(3), out=np.zeros(3, object)), "reorder: dtype object"),
+        (lambda: lk.reorder(np.zeros((1,) * 13)), "reorder: the shape has more than 12 axes"),
+        (lambda: lk.compare(VALUES, VALUES, atol=VALUES), "atol must be a finite number"),
+    ],
+)
+def test_a_slip_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()

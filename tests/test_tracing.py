@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import layoutkit as lk
-from layoutkit.steps import Step, duration
+from layoutkit.steps import Step
 from layoutkit.tracing import Steps, Summary
 from layoutkit.tracing.summary import MOST_KEYS
+from layoutkit.wording import duration
 
 X = np.ones((1, 16, 4, 4), "float32")
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from layoutkit.layout import Shape
 from layoutkit.problems import Concat, Conv, Deconv, Linear, Lrn, Pool, Window
+from layoutkit.wording import dims
 
 Sketch = tuple[tuple[Shape | None, ...], dict[str, Any]]  # the shape of each input, and the options
 
@@ -153,7 +154,7 @@ def _read_batch_norm(text: str, vectors: int) -> Sketch:
 def _read_shapes(text: str) -> tuple[Shape, ...]:
     if not all(map(_DIMS.fullmatch, text.split(":"))):
         raise ValueError(f"write sizes joined by x, such as '2x19x8x8', not {reprlib.repr(text)}")
-    return tuple(tuple(map(int, dims.split("x"))) for dims in text.split(":"))
+    return tuple(tuple(map(int, sizes.split("x"))) for sizes in text.split(":"))
 
 
 def _read_sum(text: str) -> Sketch:
@@ -167,10 +168,6 @@ def _read_concat(text: str) -> Sketch:
     return shapes, {"axis": differing[0] if differing else min(1, len(shapes[0]) - 1)}
 
 
-def _write_dims(shape: Shape) -> str:
-    return "x".join(map(str, shape))
-
-
 def _write_axes(axes: list[dict[str, int]]) -> str:
     """Only the first axis, if the others copy it."""
     named = list(zip(_AXES[len(_AXES) - len(axes) :], axes, strict=True))
@@ -180,7 +177,7 @@ def _write_axes(axes: list[dict[str, int]]) -> str:
 
 def _write_x(shape: Shape) -> str:
     sizes = [{"i": size} for size in shape[2:]]
-    return f"mb{shape[0]}ic{shape[1]}{_write_axes(sizes)}" if len(sizes) <= len(_AXES) else _write_dims(shape)
+    return f"mb{shape[0]}ic{shape[1]}{_write_axes(sizes)}" if len(sizes) <= len(_AXES) else dims(shape)
 
 
 def _write_windows(windows: Iterable[Window], transposed: bool = False) -> str:
@@ -212,7 +209,7 @@ def _write_lrn(lrn: Lrn) -> str:
 
 
 def _write_concat(concat: Concat) -> str:
-    return ":".join(map(_write_dims, concat.shapes))
+    return ":".join(map(dims, concat.shapes))
 
 
 _IMAGE, _TWO_KINDS = "mb2ic{c}ih5iw4", "mb2ic{c}oc{k}_ih5kh3ph1_iw4kw3pw1"
@@ -224,7 +221,7 @@ LINEAR = Notation(_read_linear, _write_linear, _IMAGE + "oc{k}")
 LRN = Notation(_read_lrn, _write_lrn, _IMAGE + "alpha1")
 BATCH_NORM = Notation(lambda text: _read_batch_norm(text, vectors=4), lambda norm: _write_x(norm.shape), _IMAGE)
 BATCH_NORM_TRAINING = BATCH_NORM._replace(read=lambda text: _read_batch_norm(text, vectors=2))
-REORDER = Notation(lambda text: (_read_shapes(text), {}), lambda problem: _write_dims(problem.shape), "2x{c}x5x4")
+REORDER = Notation(lambda text: (_read_shapes(text), {}), lambda problem: dims(problem.shape), "2x{c}x5x4")
 ACTIVATION = REORDER._replace(read=lambda text: (_read_shapes(text), {"kind": "relu"}))
 SUM = REORDER._replace(read=_read_sum)
 CONCAT = Notation(_read_concat, _write_concat, "2x{c}x5x4:2x{k}x5x4")

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from rich import box
-from rich.console import Console
-from rich.progress import track
 from rich.table import Column, Table
 from rich.text import Text
 
 from layoutkit.bench import FAMILIES, Standing, describe_system, measure
+from layoutkit.cli.output import progress, standard_output
 from layoutkit.onednn.loading import library
 from layoutkit.problems.base import choice
 from layoutkit.threads import set_num_threads
@@ -45,29 +44,22 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError(f"no case has {arguments.match!r} in its name; run without --match to see the names")
 
     backends = ["numba", "auto", "onednn"] if arguments.all_backends else ["numba"]
-    console, errors, standings = Console(), Console(stderr=True), []
+    console, standings = standard_output(), []
     for family, trials in drawn.items():
         if trials:
-            # The bar is drawn between cases, since a thread that drew it meanwhile would take a core from the race.
-            bar = track(trials, family.title, None, auto_refresh=False, console=errors, transient=True)
-            progress = bar if errors.is_terminal else trials
-            standings.append(Standing(family, [measure(each, arguments.seconds, backends) for each in progress]))
+            running = progress(trials, family.title, len(trials))
+            standings.append(Standing(family, [measure(each, arguments.seconds, backends) for each in running]))
             if not arguments.json:
-                _show(console, _cases_table(standings[-1], backends[1:]))
+                console.print(_cases_table(standings[-1], backends[1:]))
     system = describe_system()
     if arguments.json:
         figures = [_as_json(standing, backends) for standing in standings]
         print(json.dumps({"system": system, "seed": arguments.seed, "families": figures}, indent=2))
     else:
-        _show(console, _summary_table(standings, backends[1:]))
+        console.print(_summary_table(standings, backends[1:]))
         machine = f"{system['processor']}, {system['threads']} threads"
         console.print(Text(f"{machine}; oneDNN {system['oneDNN']}.\n{_LEGEND}"))
     return 0
-
-
-def _show(console: Console, table: Table) -> None:
-    """A file or a pipe gets each row on one line."""
-    (console if console.is_terminal else Console(width=200)).print(table)
 
 
 def _table(title: str, left: Sequence[str], right: Sequence[str]) -> Table:

@@ -12,12 +12,13 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import track
 from rich.table import Column, Table
 from rich.text import Text
 
 from layoutkit.cases import Case
 from layoutkit.cases.suite import select
+from layoutkit.cli.output import progress, standard_output
+from layoutkit.dispatch.request import REQUESTS
 from layoutkit.layout import Layout
 from layoutkit.onednn import availability
 from layoutkit.parity import Outcome, check_case
@@ -54,23 +55,22 @@ def run(arguments: Namespace) -> int:
     if arguments.random is not None and not 1 <= arguments.random <= MAX_RANDOM:
         raise ValueError(f"--random must be from 1 to {MAX_RANDOM:,}, not {arguments.random}")
     seed, jobs = integer("--seed", arguments.seed, 0), min(integer("--jobs", arguments.jobs, 1), os.cpu_count() or 1)
-    reqs = [choice("--req", req.strip(), ("write", "add", "null")) for req in arguments.req.split(",")]
+    reqs = [choice("--req", req.strip(), REQUESTS) for req in arguments.req.split(",")]
+    if set(reqs) == {"null"}:
+        raise ValueError("--req null skips every result, so nothing would be compared; write or add at least one")
     cases = select([*arguments.words, *arguments.layout], arguments.random, seed, arguments.weights)
-    onednn, errors = availability(), Console(stderr=True)
+    onednn = availability()
     peer = f"oneDNN {onednn.version}" if onednn else "float64"
 
-    done = _outcomes(cases, seed, reqs, jobs)
     title = f"Numba against {peer}"
-    finished = dict(track(done, title, len(cases), console=errors, transient=True, disable=not errors.is_terminal))
+    finished = dict(progress(_outcomes(cases, seed, reqs, jobs), title, len(cases)))
     outcomes = [finished[position] for position in range(len(cases))]
     counts = {status: sum(outcome.status == status for outcome in outcomes) for status in _STYLES}
     if arguments.json:
         summary = {"against": peer, "without_onednn": onednn.reason, "seed": seed, "counts": counts}
         print(json.dumps(summary | {"cases": list(map(_record, outcomes))}, indent=1))
     else:
-        console = Console(markup=False, highlight=False, emoji=False)
-        if not console.is_terminal:
-            console.width = 160  # a file or a pipe has no edge to fold at
+        console = standard_output()
         if not onednn:
             console.print(
                 f"oneDNN is not available, so Numba's float32 is checked against its float64: {onednn.reason}"

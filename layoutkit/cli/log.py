@@ -5,17 +5,14 @@ from argparse import ArgumentParser, Namespace
 from typing import BinaryIO
 
 from rich.console import Console
-from rich.progress import track
 from rich.text import Text
 
-from layoutkit.drawing.words import counted
+from layoutkit.cli.output import progress, standard_output
 from layoutkit.logs.primitives import Primitive
 from layoutkit.logs.reader import Reader
-from layoutkit.steps import duration
 from layoutkit.tracing.display import ROWS, Sheet, renderables, summary_sheets
 from layoutkit.tracing.summary import Summary, Tally
-
-_PIPED_WIDTH = 200  # a file or a pager gets whole rows
+from layoutkit.wording import counted, duration
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     if arguments.top < 1:
         raise ValueError(f"--top is a number of rows, so it starts at 1, not {arguments.top}")
-    console = Console(width=None if sys.stdout.isatty() else _PIPED_WIDTH)
+    console = standard_output()
     if arguments.file != "-":
         with open(arguments.file, "rb") as file:
             primitives = _summarise(console, file, arguments.file, arguments.top)
@@ -54,15 +51,7 @@ def _replay(console: Console, primitives: Tally[Primitive]) -> int:
     from layoutkit.parity import check_case
 
     replays, skipped = distinct_replays(primitives)
-    # The bar is drawn between problems, since a thread that drew it meanwhile would disturb their times.
-    running = track(
-        replays.dearest(),
-        "Replaying",
-        auto_refresh=False,
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
+    running = progress(replays.dearest(), "Replaying", len(replays))
     outcomes = [(replay, cost, check_case(replay.case, req=replay.req)) for replay, cost in running]
 
     rows = []

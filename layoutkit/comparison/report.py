@@ -10,7 +10,6 @@ from layoutkit.comparison.patterns import Evidence
 from layoutkit.comparison.tolerance import errors
 from layoutkit.comparison.values import Array
 from layoutkit.drawing import error_map_html, page
-from layoutkit.drawing.panels import dirty_padding
 from layoutkit.layout import Layout
 from layoutkit.storage import Storage
 
@@ -116,7 +115,7 @@ def examine(actual: Storage, expected: Array, allowed: Array, sides: Sides, layo
 
 
 def _non_zero_padding(storage: Storage) -> Array:
-    offsets = dirty_padding(storage)
+    offsets = storage.dirty_padding()
     return offsets[storage.memory()[offsets] != 0] if offsets.size else offsets  # -0.0 does no harm
 
 

@@ -62,7 +62,7 @@ class _Search:
         if layout.size != self.raw.size:
             return False
         placement = dense(layout.format, self.shape, self.raw.dtype)
-        probed = sum(axis.offsets()[probes] for axis, probes in zip(placement.axes, self.probes, strict=True))
+        probed = sum(axis.offsets(probes) for axis, probes in zip(placement.axes, self.probes, strict=True))
         if not self._fits(probed, np.ravel_multi_index(self.probes, self.shape)):
             return False
         return self._fits(placement.offsets().ravel(), slice(None))

@@ -35,7 +35,8 @@ class Tolerance(NamedTuple):
     def allowed(self, expected: Array, dtypes: Iterable[np.dtype[Any]]) -> Array:
         """The error allowed at each element, where nothing is known of how it was computed."""
         if self.overrides:
-            rtol, atol = number("rtol", self.rtol or 0, 0), number("atol", self.atol or 0, 0)
+            rtol = 0 if self.rtol is None else number("rtol", self.rtol, 0)
+            atol = 0 if self.atol is None else number("atol", self.atol, 0)
             return atol + rtol * sizes(expected).astype(np.float64)
         terms = integer("terms", self.terms, 1)
         return rounding(expected, dtypes, terms, math.sqrt(terms) * _typical(sizes(expected)))
@@ -80,7 +81,8 @@ def errors(actual: Array, expected: Array, allowed: Array) -> tuple[Array, Array
     with np.errstate(all="ignore"):
         left, right = widened(actual), widened(expected)
         numeric = is_float(actual.dtype) or is_float(expected.dtype)
-        same = (left == right) | (np.isnan(left) & np.isnan(right)) if numeric else actual == expected
+        one, other = (left, right) if numeric else (actual, expected)
+        same = (one == other) | ((one != one) & (other != other))  # NaN, or NaT
         error = np.abs(left - right)
         error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
     return error, ~same & ((error > allowed) | (allowed == 0))  # large integers may differ by less than float64 shows

@@ -1,6 +1,6 @@
 """Moving values into and out of any storage with NumPy, so that neither backend has a say in them."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,31 +9,21 @@ from layoutkit.dtypes import as_dtype
 from layoutkit.layout import Layout
 from layoutkit.memory import Block
 from layoutkit.placement import Placement, dense
-from layoutkit.storage import Storage
+from layoutkit.storage import S, Storage
 
 Array = NDArray[Any]
-S = TypeVar("S", bound=Storage)
 POISON = 0xFF  # in every byte, it is a NaN of each float type, and one that arithmetic does not make
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "fc" or dtype.name == "bfloat16"
+    return dtype.kind in "fc" or "float" in dtype.name  # those of ml_dtypes are of another kind
 
 
 def widened(values: Array) -> Array:
     """The values in a type that NumPy can subtract in. What is not a number is NaN."""
-    if values.dtype.kind in "biu" or is_float(values.dtype):
+    if is_float(values.dtype) or np.can_cast(values.dtype, np.float64):
         return values if values.dtype.kind == "c" or values.dtype == np.float32 else np.asarray(values, np.float64)
     return np.full(values.shape, np.nan)
-
-
-def scatter(storage: Storage, values: Array) -> None:
-    """Write the elements, and nothing else."""
-    view, placement = storage.strided_view(), storage.placement
-    if view is None:
-        storage.memory()[placement.offsets() - placement.span[0] // placement.dtype.itemsize] = values
-    else:
-        view[...] = values
 
 
 def filled(placement: Placement, byte: int) -> Storage:
@@ -48,7 +38,7 @@ def filled(placement: Placement, byte: int) -> Storage:
 def stored(values: Array, layout: str | Layout | None, wrap: type[S], padding: int = 0) -> S:
     """A copy of the values in this layout, with this value in every byte of its padding."""
     storage = filled(dense(Layout(layout, values.shape).format, values.shape, as_dtype(values.dtype)), padding)
-    scatter(storage, values)
+    storage.scatter(values)
     return wrap(storage.placement, storage.address, storage.owner)
 
 
@@ -70,4 +60,4 @@ class Saved:
         if storage.placement.dense:
             storage.memory()[...] = self.content
         else:
-            scatter(storage, self.content)
+            storage.scatter(self.content)

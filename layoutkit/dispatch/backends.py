@@ -12,6 +12,7 @@ from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request
 from layoutkit.problems import Problem
 from layoutkit.steps import Step
+from layoutkit.wording import dims
 
 _MODULES = {"numba": "layoutkit.kernels", "onednn": "layoutkit.onednn"}  # imported at first use: Numba is slow to load
 
@@ -44,13 +45,13 @@ def choose(backend: str, request: Request[Problem]) -> Choice:
     return Choice("numba", plan_on("numba", request), reason)
 
 
-def step_of(operation: str, choice: Choice, hidden: bool = False) -> Step:
+def step_of(operation: str, choice: Choice) -> Step:
     """The step that running this plan makes, bar its time."""
     backend, plan, reason = choice
     inputs, outputs = ([p for p in placements if p is not None] for placements in (plan.inputs, plan.results))
-    problem = " ".join("x".join(map(str, placement.shape)) for placement in inputs[:2])
-    layouts = (tuple(map(Placement.describe, placements)) for placements in (inputs, outputs))
-    return Step(operation, backend, plan.implementation, next(layouts), next(layouts), problem, 0.0, reason, hidden)
+    problem = " ".join(dims(placement.shape) for placement in inputs[:2])
+    reads, writes = (tuple(map(Placement.describe, placements)) for placements in (inputs, outputs))
+    return Step(operation, backend, plan.implementation, reads, writes, problem, 0.0, reason)
 
 
 def announced(run: Callable[..., None], step: Step) -> Callable[..., None]:

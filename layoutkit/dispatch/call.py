@@ -1,7 +1,7 @@
 """A prepared call: a plan, with the copies that bring the operands to it and the results back."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from layoutkit.dispatch.backends import Choice, announced, choose, step_of
 from layoutkit.dispatch.staging import Copy, Stager, serves
@@ -9,9 +9,7 @@ from layoutkit.memory import Block
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request, Target
 from layoutkit.problems import Problem
-from layoutkit.storage import Storage
-
-S = TypeVar("S", bound=Storage)
+from layoutkit.storage import S, Storage
 
 
 class Delivery(NamedTuple):
@@ -64,7 +62,7 @@ class Call:
         self._hazards = [self._hazards_of(index, delivery) for index, delivery in enumerate(self.deliveries)]
 
         # Most calls have one result, which is computed where it belongs. `short` serves those.
-        only = self.deliveries[0] if len(targets) == 1 and type(self) is Call else None
+        only = self.deliveries[0] if problem.single and type(self) is Call else None
         self.short_result = only.placement if only is not None and only.copy is None else None
 
     def _hazards_of(self, index: int, delivery: Delivery | None) -> list[Hazard]:
@@ -82,7 +80,10 @@ class Call:
     def short(
         self, placement: Placement, inputs: Sequence[Any], addresses: list[int], out: S | None, wrap: type[S]
     ) -> S | None:
-        """Run, and return the result; or return `None`, with nothing done, if `out` needs more care."""
+        """Run, and return the result; or return `None`, with nothing done, if `out` needs more care.
+
+        The inputs may still be NumPy's arrays, which keep no forms.
+        """
         if out is None:
             block = Block(placement.span[1])
             out = wrap(placement, block.address, block)
@@ -101,7 +102,7 @@ class Call:
         """Point the addresses at the staged copies, which the caller must hold until the plan has run."""
         blocks = []
         for position, stage in self.stages:
-            blocks.append(stage.apply(inputs[position]))
+            blocks.append(stage.apply(addresses[position], getattr(inputs[position], "forms", None)))
             addresses[position] = blocks[-1].address
         return blocks
 
@@ -160,9 +161,9 @@ class Call:
             if low < (distance := out.address - inputs[position].address) < high and distance != harmless
         ]
 
-    def snapshot(self, position: int, x: Storage) -> Storage:
+    def snapshot(self, position: int, x: S) -> S:
         """A private copy of an endangered input."""
-        copy = Storage.allocate(x.placement.compact())
+        copy = x.allocate(x.placement.compact())
         if position not in self._snapshots:
             cause = f"{self.request.problem.input_name(position)} overlaps out"
             self._snapshots[position] = self.stager.copy(x.placement, copy.placement, cause)

@@ -1,5 +1,7 @@
 """`backend="check"`: a call that runs on both backends, and delivers Numba's results only if oneDNN's agree."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,16 +15,16 @@ from layoutkit.comparison.operations import altered, known_difference
 from layoutkit.comparison.report import Mismatch, Report, describe_padding
 from layoutkit.comparison.results import Referee
 from layoutkit.comparison.tolerance import Tolerance
-from layoutkit.comparison.values import POISON, Array, Saved, filled, scatter, stored
+from layoutkit.comparison.values import POISON, Array, Saved, filled, stored
 from layoutkit.dispatch import mode
 from layoutkit.dispatch.backends import step_of
-from layoutkit.dispatch.call import Call, S
+from layoutkit.dispatch.call import Call
 from layoutkit.errors import Unsupported
 from layoutkit.placement import dense
 from layoutkit.plan import Request, Target
 from layoutkit.problems import Problem
 from layoutkit.steps import Step
-from layoutkit.storage import Storage
+from layoutkit.storage import S, Storage
 from layoutkit.threads import get_num_threads
 
 _OTHER_POISON = 0xFE  # for oneDNN's results, so that two that were never written do not agree
@@ -98,7 +100,7 @@ class CheckedCall(Call):
         elif report.status == "mismatch":
             raise Mismatch(report)
         elif report.status == "unchecked":
-            warnings.warn(f"unchecked {report.summary}", Unchecked, stacklevel=5)  # the line that called the operation
+            warnings.warn(f"unchecked {report.summary}", Unchecked, stacklevel=_callers_level())
         return [_deliver(result, out, wrap) for result, out in zip(results, outs, strict=True)]
 
     def _check(self, inputs: Sequence[Any], added: Sequence[Array | None], audit: Audit) -> tuple[list[Any], Verdict]:
@@ -158,10 +160,16 @@ def _run_poisoned(
         outs = [delivery and filled(delivery.placement, poison) for delivery in call.deliveries]
         for out, old in zip(outs, added, strict=True):
             if out and old is not None:
-                scatter(out, old)
+                out.scatter(old)
         with mode.privately_observed() as steps:
             Call.__call__(call, inputs, outs, Storage)
     return outs, steps
+
+
+def _callers_level() -> int:
+    """How far up the stack the line that called the operation is."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((level for level, name in enumerate(modules) if not name.startswith("layoutkit.")), 1)
 
 
 def _gathered(results: Sequence[Storage | None]) -> list[Array | None]:

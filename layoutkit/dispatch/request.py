@@ -31,6 +31,8 @@ def build_request(
     for position, placement in enumerate(inputs):
         if placement is None and kind.input_name(position) not in kind.optional:
             raise TypeError(f"{kind.input_name(position)} must be a tensor or an array, not None")
+    if outs and outs[0] is not None:
+        options = kind.given_out(options, outs[0].dtype)
     problem = kind.describe([x and Operand(x.shape, x.dtype) for x in inputs], *options)
     results = problem.results
     layouts = _for_each("layout", layout if isinstance(layout, tuple) else (layout,), results)

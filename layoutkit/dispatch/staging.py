@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from layoutkit import views
 from layoutkit.dispatch.backends import Choice, announced, plan_on, step_of
@@ -11,7 +11,7 @@ from layoutkit.memory import Block
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Packing, Request, Target
 from layoutkit.problems import Reorder
-from layoutkit.storage import Storage
+from layoutkit.wording import dims
 
 Copy = Callable[[int, int], None]  # (source address, destination address)
 
@@ -23,12 +23,11 @@ class Stage(NamedTuple):
     nbytes: int
     copy: Copy
 
-    def apply(self, source: Storage) -> Block:
-        forms = source.forms
+    def apply(self, address: int, forms: dict[Hashable, Block] | None) -> Block:
         if forms is not None and self.key in forms:
             return forms[self.key]
         block = Block(self.nbytes)
-        self.copy(source.address, block.address)
+        self.copy(address, block.address)
         if forms is not None:
             forms[self.key] = block  # only once it is whole, since other threads may look
         return block
@@ -40,27 +39,23 @@ class Stager(NamedTuple):
     choice: Choice
     threads: int
     traced: bool
+    repacks_weights: bool = False  # what its copies say of themselves in a trace
 
     def stage(self, name: str, given: Placement, wanted: Placement, packing: Packing | None) -> Stage | None:
         """How to bring an input to the plan, or `None` if it serves as it is."""
+        stager = self._replace(repacks_weights=name == "w" and not given.constant)
         stage, name = None, f"the constant {name}" if given.constant else name
         if not serves(given, wanted):
-            copy = self.copy(given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}")
+            copy = stager.copy(given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}")
             stage = Stage(wanted.key, wanted.span[1], copy)
         elif wanted.has_padding and self.choice.plan.reads_padding:
-            copy = self.copy(given, wanted, f"the padding of {name} is read, so it must be zero")
+            copy = stager.copy(given, wanted, f"the padding of {name} is read, so it must be zero")
             stage = Stage(wanted.key, wanted.span[1], copy)
         if packing is None:
             return stage
-        pack = packing.run
-        if self.traced:
-            step = step_of("reorder", self.choice, hidden=True)
-            reason = f"{name} is packed for the kernel" + (
-                "" if given.constant else "; lk.constant would keep that form"
-            )
-            shape = "x".join(map(str, given.shape))
-            step = replace(step, inputs=(wanted.describe(),), outputs=("packed",), problem=shape, reason=reason)
-            pack = announced(pack, step)
+        reason = f"{name} is packed for the kernel{'' if given.constant else '; lk.constant would keep that form'}"
+        facts = {"inputs": (wanted.describe(),), "outputs": ("packed",), "problem": dims(given.shape), "reason": reason}
+        pack = stager._hidden(packing.run, self.choice, **facts)
         return Stage(packing.key, packing.nbytes, pack if stage is None else _chain(stage.copy, stage.nbytes, pack))
 
     def copy(self, source: Placement, destination: Placement, cause: str, add: bool = False) -> Copy:
@@ -81,7 +76,14 @@ class Stager(NamedTuple):
             choice = Choice(self.choice.backend, plan_on(self.choice.backend, request), cause)
         except Unsupported as refusal:
             choice = Choice("numba", plan_on("numba", request), f"{cause}; Numba copies it, because {refusal}")
-        return announced(choice.plan.run, step_of("reorder", choice, hidden=True)) if self.traced else choice.plan.run
+        return self._hidden(choice.plan.run, choice)
+
+    def _hidden(self, run: Copy, choice: Choice, **facts: Any) -> Copy:
+        """The copy, which under a trace reports itself."""
+        if not self.traced:
+            return run
+        step = step_of("reorder", choice)
+        return announced(run, replace(step, hidden=True, repacks_weights=self.repacks_weights, **facts))
 
 
 def serves(given: Placement, wanted: Placement) -> bool:

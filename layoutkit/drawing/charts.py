@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from layoutkit.drawing.panels import ALARM, HUES
 from layoutkit.drawing.svg import GREY, Figure, box, text
-from layoutkit.steps import Step, duration
+from layoutkit.steps import Step
+from layoutkit.wording import duration
 
 _WIDTH, _LEFT, _LANE = 860, 76, 24  # in pixels
 _MOST_SLICES = 300

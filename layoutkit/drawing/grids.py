@@ -37,11 +37,6 @@ class Grid(NamedTuple):
     varying: tuple[int, ...] = ()  # in memory order, the axes that change along a row
 
 
-def axes_of(layout: Layout) -> list[Axis]:
-    """The axes of a layout, each as long as its padding makes it."""
-    return [Axis(size, layout.strides[axis], layout.blocks_of(axis)) for axis, size in enumerate(layout.padded_shape)]
-
-
 def colour_axes(layout: Layout) -> list[int]:
     """The blocked axes; or without any, the channels."""
     return sorted({axis for axis, _ in layout.blocks}) or list(range(len(layout.shape)))[:2][-1:]

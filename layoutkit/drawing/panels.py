@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutkit.drawing.grids import Grid, Index, Slot, axes_of, colour_axes, logical_grid, memory_grid, span_grid
+from layoutkit.drawing.grids import Grid, Index, Slot, colour_axes, logical_grid, memory_grid, span_grid
 from layoutkit.layout import Layout
+from layoutkit.placement import padded_axes
 from layoutkit.storage import Storage
 
 # From Okabe and Ito's palette for colour-blind readers. Cells are light with dark text, so they suit any theme.
@@ -36,7 +37,7 @@ def layout_panels(layout: Layout, colours: Layout | None = None) -> list[Panel]:
     """Offsets in logical order, and indices in memory order. The colours may be those of another layout."""
     if not layout.size:
         return []
-    logical, memory = logical_grid(layout, axes_of(layout)), memory_grid(layout)
+    logical, memory = logical_grid(layout, padded_axes(layout)), memory_grid(layout)
     names = ",".join(layout.format.axis_names[axis] for axis in memory.varying)
 
     def offset(index: Index, offset: int) -> tuple[str, str]:
@@ -126,21 +127,8 @@ def colour(layout: Layout, index: Index) -> str:
     return "#" + bytes(round(255 - (255 - part) * strength) for part in bytes.fromhex(HUES[hue % len(HUES)][1:])).hex()
 
 
-def dirty_padding(storage: Storage) -> NDArray[np.int64]:
-    """The offsets of the padding that is not zero."""
-    layout, found = storage.placement.layout, [np.zeros(0, np.int64)]
-    if storage.placement.has_padding:
-        slots = storage.memory().view(np.uint8).reshape(layout.size, -1)
-        terms = [axis.offsets() for axis in axes_of(layout)]
-        for axis, size in enumerate(layout.shape):
-            offsets = np.ravel(sum(np.ix_(*terms[:axis], terms[axis][size:], *terms[axis + 1 :])))
-            found.append(offsets[slots[offsets].any(axis=1)])
-            terms[axis] = terms[axis][:size]
-    return np.concatenate(found)
-
-
 def _both_orders(layout: Layout, focus: Index | None) -> tuple[Grid, Grid]:
-    return logical_grid(layout, axes_of(layout), focus), memory_grid(layout, focus)
+    return logical_grid(layout, padded_axes(layout), focus), memory_grid(layout, focus)
 
 
 def _padded_index(layout: Layout, offset: int) -> Index | None:

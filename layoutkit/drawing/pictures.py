@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layoutkit.drawing import charts, page, svg, words
-from layoutkit.drawing.panels import INK, Panel, dirty_padding, error_panels, layout_panels, tensor_panels
+from layoutkit.drawing.panels import INK, Panel, error_panels, layout_panels, tensor_panels
 from layoutkit.layout import Layout
 from layoutkit.steps import Step
 from layoutkit.storage import Storage
+from layoutkit.wording import counted
 
 _SVG_WIDTH = 1000  # pixels; in a wider file, the grids go below the words
 
@@ -79,10 +80,10 @@ def side_by_side(first: Layout | Storage, second: Layout | Storage) -> Picture:
 
 def tensor_html(storage: Storage) -> str:
     placement = storage.placement
-    dirty = dirty_padding(storage)
+    dirty = storage.dirty_padding()
     kind = ("constant " if placement.constant else "") + ("tensor in" if placement.dense else "view of")
     title = f"{str(placement.dtype)[:40]} {kind} {words.heading(placement.layout)}"
-    warning = f"Padding should be zero, but it holds other values in {words.counted(len(dirty), 'slot')}."
+    warning = f"Padding should be zero, but it holds other values in {counted(len(dirty), 'slot')}."
     return page.card(title, page.paragraph(warning) if len(dirty) else "", _panels(tensor_panels(storage, dirty)))
 
 

@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from layoutkit.layout import Digit, Layout
+from layoutkit.wording import counted
 
 _NOUNS = {
     "n": "batch item",
@@ -27,10 +28,6 @@ class Part(NamedTuple):
     term: str  # c % 8
     stride: int
     blocked: bool  # its axis is cut into blocks
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def heading(layout: Layout) -> str:

@@ -54,10 +54,6 @@ class Primitive(NamedTuple):
 class LoggedStep(Step):
     primitive: Primitive = field(kw_only=True, repr=False)
 
-    @property
-    def repacks_weights(self) -> bool:
-        return self.is_reorder and _yields_weights(self.primitive)
-
 
 def read_step(text: str) -> LoggedStep:
     """The step of the fields that follow `exec,`."""
@@ -70,7 +66,9 @@ def read_step(text: str) -> LoggedStep:
     primitive, inputs, outputs = _describe(*(fields[1:] if engine else [*fields[:4], "", *fields[4:]]))
     operation, implementation, problem = primitive.operation, primitive.implementation, primitive.problem
     seconds = float(time.replace(",", ".")) / 1e3
-    return LoggedStep(operation, "onednn", implementation, inputs, outputs, problem, seconds, primitive=primitive)
+    facts = operation, "onednn", implementation, inputs, outputs, problem, seconds
+    repacks = operation == "reorder" and _yields_weights(primitive)
+    return LoggedStep(*facts, repacks_weights=repacks, primitive=primitive)
 
 
 @lru_cache(4096)  # a log repeats a few lines many times
@@ -124,10 +122,10 @@ def _axis_names(primitive: Primitive, descriptor: Descriptor, rank: int) -> str:
         names = [x.format.axis_names for x in primitive.descriptors if x.format and len(x.format.order) == rank]
         return min(names, key=lambda name: ("g" not in name, "o" not in name))
     if "wei" not in descriptor.role:
-        return "nc" + "dhw"[5 - rank :] if rank < 6 else tags.LETTERS[:rank]
+        return tags.spatial_names("nc", rank) if rank < 6 else tags.LETTERS[:rank]
     data = primitive.descriptors[0].format
     grouped = rank == 6 or (data is not None and rank > len(data.order))
-    return "goi" + "dhw"[6 - rank :] if grouped else "oi" + "dhw"[5 - rank :]
+    return tags.spatial_names("goi" if grouped else "oi", rank)
 
 
 @lru_cache(4096)

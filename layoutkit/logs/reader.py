@@ -6,8 +6,8 @@ from functools import partial
 from io import TextIOWrapper
 from typing import BinaryIO
 
-from layoutkit.drawing.words import counted
 from layoutkit.logs.primitives import LoggedStep, read_step
+from layoutkit.wording import counted
 
 _LONGEST_LINE = 2**20  # characters; a longer line is read in pieces
 _EXEC = re.compile(r"dnnl?_verbose,(?:v1,)?(?:[0-9]+(?:[.,][0-9]+)?,)?(?:(primitive|graph|ukernel),)?exec,")

@@ -61,7 +61,8 @@ class Library:
         self.call("engine_create", ctypes.byref(self.engine), api.CPU_ENGINE, 0)
         self._openmp = None
         if self.availability.runtime == "OpenMP":  # as the loader does, look among the global symbols first
-            scopes = [ctypes.CDLL(None), shared] if os.name == "posix" else []
+            # These calls are too quick to be worth releasing the GIL for.
+            scopes = [ctypes.PyDLL(None), ctypes.PyDLL(path)] if os.name == "posix" else []
             self._openmp = next((scope for scope in scopes if hasattr(scope, "omp_set_num_threads")), None)
 
     def call(self, name: str, *arguments: object) -> None:

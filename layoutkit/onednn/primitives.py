@@ -115,8 +115,10 @@ class Primitive:
         except IndexError:
             binding = _Binding(self)
         if binding.addresses != addresses:
+            before = binding.addresses
             for memory, (position, offset) in zip(binding.memories, self.slots, strict=True):
-                self._point(memory, addresses[position] + offset)
+                if not before or before[position] != addresses[position]:
+                    self._point(memory, addresses[position] + offset)
             binding.addresses = addresses
         status = binding.execute()
         self._idle.append(binding)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from layoutkit.ops.keywords import Layouts, Outs, Reqs
 from layoutkit.problems import Concat, ConcatBackward, Reorder, Sum
-from layoutkit.tensors import LayoutLike, Tensor, TensorLike, apply, as_tensor
+from layoutkit.tensors import LayoutLike, Tensor, TensorLike, apply
 
 
 def reorder(
@@ -27,8 +27,6 @@ def reorder(
     >>> lk.reorder(np.array([0.25, 1.25, 99.0], "float32"), dtype="int8", scale=2).numpy()
     array([  0,   2, 127], dtype=int8)
     """
-    if out is not None and dtype is None and hasattr(out, "__dlpack__"):
-        dtype = as_tensor(out).placement.dtype
     return apply(Reorder, (dtype, scale), (x,), layout, out, req, backend)
 
 

@@ -7,7 +7,7 @@ from layoutkit.comparison.report import Report, examine
 from layoutkit.comparison.search import find_layouts
 from layoutkit.comparison.tolerance import ASSUMED_TERMS, Tolerance
 from layoutkit.layout import Layout
-from layoutkit.tensors import Tensor, TensorLike, as_tensor
+from layoutkit.tensors import TensorLike, as_tensor
 
 
 def compare(
@@ -43,16 +43,14 @@ def identify(
 ) -> list[Layout]:
     """The layouts under which a raw buffer holds these values, within rounding. The simplest comes first.
 
-    `raw` is the whole buffer and no more: an array of any shape, or bytes of `dtype`, which defaults to that of
-    `expected`. Its padding may hold anything. The search covers up to four blocks of up to 256, and gives up to 16
-    layouts. It is cut short on data that mostly repeats one value.
+    `raw` is the whole buffer and no more: an array of any shape, read row by row, or bytes of `dtype`, which defaults
+    to that of `expected`. Its padding may hold anything. The search covers up to four blocks of up to 256, and gives
+    up to 16 layouts. It is cut short on data that mostly repeats one value.
 
     >>> values = np.random.default_rng(0).normal(size=(20, 20, 3, 3))
     >>> lk.identify(lk.tensor(values, "OIhw4i16o4i").buffer, values)
     [Layout('OIhw4i16o4i', (20, 20, 3, 3))]
     """
     values = as_tensor(expected).gather()
-    if isinstance(raw, bytes | bytearray) and dtype is None:
-        dtype = values.dtype
-    memory = as_tensor(arrays.raw_array(raw.buffer if isinstance(raw, Tensor) else raw, dtype)).gather().ravel()
+    memory = as_tensor(arrays.raw_array(raw, dtype, usual=values.dtype)).gather().ravel()
     return find_layouts(memory, values, Tolerance(rtol, atol).allowed(values, (memory.dtype, values.dtype)))

@@ -46,6 +46,11 @@ class Problem(ABC):
     def describe(cls, inputs: Sequence[Any], *options: Any, **named: Any) -> Self:
         """Check the inputs, each an `Operand` or `None`, and the options as the user gave them."""
 
+    @classmethod
+    def given_out(cls, options: tuple[Any, ...], dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        """The options, once it is known that the first `out` has this dtype."""
+        return options
+
     @property
     @abstractmethod
     def results(self) -> tuple[Result, ...]: ...
@@ -96,7 +101,7 @@ def integer(name: str, value: object, least: int) -> int:
 def number(name: str, value: object, least: float = -math.inf) -> float:
     found = _as_float(value)
     if math.isfinite(found) and found >= least:
-        return found
+        return found + 0.0  # never -0.0, which the plan cache cannot tell from 0.0
     bound = "" if least == -math.inf else f" of at least {least:g}"
     raise ValueError(f"{name} must be a finite number{bound}, not {reprlib.repr(value)}")
 

@@ -35,6 +35,10 @@ class Reorder(Problem):
             raise TypeError(f"cannot {action}; arithmetic is done on {', '.join(CONVERTED)}, so use NumPy's astype")
         return cls(dtype, x.shape, x.dtype, tuple(number("scale", value) for value in given))
 
+    @classmethod
+    def given_out(cls, options: tuple[Any, ...], dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        return (dtype, *options[1:]) if options[0] is None else options
+
     @property
     def results(self) -> tuple[Result, ...]:
         return (Result("y", self.shape),)

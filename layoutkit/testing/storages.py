@@ -6,7 +6,7 @@ import numpy as np
 
 from layoutkit import tags
 from layoutkit.cases.generate import COMMON_TAGS
-from layoutkit.comparison.values import POISON, Array, filled, scatter, stored
+from layoutkit.comparison.values import POISON, Array, filled, stored
 from layoutkit.layout import Layout
 from layoutkit.placement import dense
 from layoutkit.tensors import Tensor, TensorLike, as_tensor
@@ -69,5 +69,5 @@ def view_of(values: Array, format: tags.Format, steps: Sequence[int]) -> Tensor:
     view = Tensor(parent.placement, parent.address, parent.owner)[inside][
         tuple(slice(None, None, step) for step in steps)
     ]
-    scatter(view, np.asarray(values))
+    view.scatter(np.asarray(values))
     return view

@@ -11,8 +11,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from layoutkit.drawing import page, timeline_html
-from layoutkit.steps import Step, duration
+from layoutkit.steps import Step
 from layoutkit.tracing.summary import Cost, Summary, Tally
+from layoutkit.wording import duration
 
 ROWS = 15  # of a summary's table
 _LISTED = 40  # a longer trace is summed up

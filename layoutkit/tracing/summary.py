@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from layoutkit.drawing.words import counted
-from layoutkit.steps import Step, duration
+from layoutkit.steps import Step
+from layoutkit.wording import counted, duration
 
 MOST_KEYS = 10_000  # in one tally; a log whose shapes keep changing has no end of them
 _ROUND_TRIP_STEPS = 8  # steps have no addresses, so only a reorder that comes this soon is taken to undo another

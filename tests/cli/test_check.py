@@ -88,3 +88,8 @@ def test_without_onednn_it_says_so_and_checks_against_float64(tmp_path):
 def test_bad_input_is_refused_with_the_cause(capsys, words, cause):
     assert main(["check", *words]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_skipping_every_result_is_not_agreement(capsys):
+    assert main(["check", "sum", "--req", "null"]) == 2
+    assert "nothing would be compared" in capsys.readouterr().err

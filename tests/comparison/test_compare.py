@@ -135,3 +135,15 @@ def test_jupyter_gets_a_map_of_a_mismatch():
     assert "<svg" in lk.compare(spoiled(np.s_[:, 16:]), X)._repr_html_()
     assert "<svg" not in lk.compare(X, X)._repr_html_()
     assert "<b>" not in lk.compare(["<b>"], ["x"])._repr_html_()
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "int4"])
+def test_the_small_dtypes_compare_as_numbers(name):
+    actual = np.array([1, 2], getattr(ml_dtypes, name))
+    assert lk.compare(actual, [1.0, 2.0]).ok
+    assert lk.compare(actual, [1.0, 4.0]).max_error == 2
+
+
+def test_not_a_time_equals_itself():
+    times = np.array(["NaT", "2000"], "datetime64[s]")
+    assert lk.compare(times, times).ok and lk.compare(times, times[::-1]).wrong_count == 2

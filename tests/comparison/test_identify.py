@@ -69,3 +69,9 @@ def test_other_values_fit_no_layout():
     raw[1234] += 0.01
     assert lk.identify(raw, values) == []
     assert lk.identify(raw, values, atol=0.02)[0].name == "nChw8c"
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_bytes_of_any_kind_take_the_dtype_of_the_values(kind):
+    values = np.arange(24, dtype="float32").reshape(1, 2, 3, 4)
+    assert lk.identify(kind(values.transpose(0, 2, 3, 1).tobytes()), values)[0].name == "nhwc"
