@@ -147,7 +147,7 @@ def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> N
 def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile]:
     """With d = x - origin, the sums of d and d² unless the statistics are given, and of dy and dy * d if there is a dy.
 
-    A column is short, so it is summed in the operands' dtype, about its own mean, and then moved to the origin.
+    A column is short, so it is summed in the operands' dtype, about its rough mean, and then moved to the origin.
     """
     pivot = _rough_mean(g, p, column) if p.mean is None else origin
     running = Variable(splat(0, p.x, column.lanes, _term_count(p)))
@@ -167,7 +167,9 @@ def _column_sums(g: Any, p: Operands, column: Column, origin: Tile) -> list[Tile
 
 
 def _rough_mean(g: Any, p: Operands, column: Column) -> Tile:
-    """Of each lane. Sums about it stay small, and so do their rounding errors."""
+    """Of each lane, from the column's first quarter. Sums about it stay small, and so do their rounding errors."""
+    quarter = at_least((column.stop - column.start) >> 2, 4 * g.sweep.fold) & -g.sweep.fold
+    column = column._replace(stop=at_most(column.start + quarter, column.stop))
     first = column.read(p.x, g.x, column.start, column.first_count())
     total = Variable(splat(0, first))
     for pixel, count, partial in column.vectors():
