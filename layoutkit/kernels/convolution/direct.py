@@ -15,7 +15,6 @@ from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import (
     ROWS,
     TALL,
-    UNROLL,
     VECTORS,
     Ahead,
     Panels,
@@ -104,7 +103,7 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
 
 
 @unrolled
-def _fetch_next(g: Any, p: Any, cursor: Offsets, steps: Tile) -> tuple[Pointer, Tile]:
+def _fetch_next(g: Any, p: Any, cursor: Offsets, steps: Tile) -> Ahead:
     """What a product of so many steps should fetch of the next slice's weights."""
     start, advance = cursor[0], g.ahead_step * steps
     cursor[0] = start + advance
@@ -128,8 +127,7 @@ def _whole_tiles(
                             prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
                         left = p.x, p.sources + pixel, steps + panel.step, depth
                         right = p.w + index * g.panel_size, p.taps, runs
-                        start, step = _fetch_next(g, p, cursor, depth * runs)
-                        sums = multiply(ROWS, vectors, fold, left, right, Ahead(start, step, UNROLL))
+                        sums = multiply(ROWS, vectors, fold, left, right, _fetch_next(g, p, cursor, depth * runs))
                         finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
     return done.value
 

@@ -43,18 +43,12 @@ from layoutkit.kernels.simd.loops import Variable, loop
 ROWS = 6
 VECTORS = 4 if host.REGISTERS == 32 else 2
 TALL = 4  # a tile of fewer rows waits for the panel, so its loop is not unrolled and fetches nothing
-UNROLL = 4  # steps in each round of the inner loop
 
 Left = tuple[Pointer, Any, Offsets, Any]  # x, rows, steps, and the number of steps
 Right = tuple[Pointer, Offsets, Any]  # w, the runs as pairs of offsets in x and in w, and the number of runs
-
-
-class Ahead(NamedTuple):
-    """Memory to fetch during a product, for whoever needs it next. It must be mapped, or each prefetch is slow."""
-
-    start: Pointer
-    step: Any  # elements for each k
-    lines: int  # prefetches in each round of the unrolled loop
+# Memory to fetch meanwhile for whoever needs it next, and how many elements of it for each k.
+# It must be mapped, or each prefetch is slow.
+Ahead = tuple[Pointer, Any]
 
 
 class Panels(NamedTuple):
@@ -87,10 +81,12 @@ def panel_channels(panels: Any, panel: Any) -> Tile:
 def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahead: Ahead, width: Any = None) -> Tile:
     """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise."""
     (x, rows, steps, depth), (w, runs, run_count), registers = left, right, vectors * fold
+    ahead_start, ahead_step = ahead
     width = registers * w.lanes if width is None else width
     starts = [x + rows[row] for row in range(height)]
-    is_tall = height >= TALL
-    unrolled_depth = depth & -UNROLL if is_tall else 0
+    # Unrolling saves the most in the largest tile, which is the commonest; elsewhere compile time matters more.
+    unroll = 8 if height * registers == ROWS * VECTORS else 4
+    unrolled_depth = depth & -unroll if height >= TALL else 0
     sums = Variable(splat(0, x, x.lanes, height * registers))
 
     def add_step(tile: Tile, sources: list[Pointer], panel: Pointer, k: Tile) -> Tile:
@@ -100,12 +96,12 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
 
     for run in loop(0, run_count):
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
-        for k in loop(0, unrolled_depth, UNROLL) if is_tall else ():
-            with when(ahead.step):
-                for later in range(0, UNROLL, UNROLL // ahead.lines):
-                    prefetch(ahead.start + (run * depth + k + later) * ahead.step, 2)
+        for k in loop(0, unrolled_depth, unroll) if height >= TALL else ():
+            with when(ahead_step):
+                for later in range(0, unroll, 1 if registers == VECTORS else unroll):
+                    prefetch(ahead_start + (run * depth + k + later) * ahead_step, 2)
             tile = sums.value
-            for later in range(UNROLL):
+            for later in range(unroll):
                 tile = settled(add_step(tile, sources, panel, k + later))
             sums.value = tile
         for k in loop(unrolled_depth, depth):
@@ -120,9 +116,16 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
 
 @unrolled
 def multiply_into(
-    panels: Any, sums: Pointer, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Any = None
+    panels: Any,
+    sums: Pointer,
+    add: Any,
+    height: Any,
+    channels: Any,
+    left: Left,
+    right: Right,
+    ahead: Ahead | None = None,
 ) -> None:
-    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart. `ahead` is (start, step)."""
+    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart."""
     call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
 
 
@@ -135,8 +138,7 @@ def multiply_rows(
     whole = (height - height % ROWS) * (channels > (VECTORS - 1) * x.lanes)
     ahead = ahead or (lambda row: (x, 0))
     for row in loop(0, whole, ROWS):
-        start, step = ahead(row)
-        tile = multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, Ahead(start, step, UNROLL))
+        tile = multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, ahead(row))
         put(sums + row * panels.width, tile, add)
     for row in loop(whole, height, ROWS):
         own, at = (x, rows + row, steps, depth), sums + row * panels.width
@@ -159,18 +161,18 @@ def _product(fold: int) -> Callable[..., None]:
 
 @unrolled
 def _any_size(
-    fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Any
+    fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Ahead
 ) -> None:
     """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
-    (x, rows, steps, depth), (sums, width, add), (start, step), widest = left, out, ahead, VECTORS // fold
+    (x, rows, steps, depth), (sums, width, add), widest = left, out, VECTORS // fold
     vectors = (channels + (x.lanes - 1)) / x.lanes
     for count in range(1, ROWS + 1):
         with when((vectors == widest) & (height == count)):
-            put(sums, multiply(count, widest, fold, left, right, Ahead(start, step, UNROLL)), add)
+            put(sums, multiply(count, widest, fold, left, right, ahead), add)
     for count in range(1, VECTORS if fold == 1 else 1):
         with when(vectors == count):
             repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
-            tile = multiply(ROWS, count, 1, (x, repeated, steps, depth), right, Ahead(start, step, 1), width)
+            tile = multiply(ROWS, count, 1, (x, repeated, steps, depth), right, ahead, width)
             for row in range(ROWS):
                 with when(height > row):
                     put(sums + row * width, _row(tile, row, count), add)

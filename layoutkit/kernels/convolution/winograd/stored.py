@@ -15,7 +15,7 @@ from layoutkit.kernels.simd import Pointer, Tile, load_rows, stack, store_rows, 
 from layoutkit.plan import Packing
 
 _DEPTH = 256  # the longest sum in one product; the error of longer ones would pass 1e-5
-_BLOCK = 4  # stacks in a block, if the weights just fill the second-level cache
+_BLOCK = 5  # stacks in a block, if the weights just fill the second-level cache
 _LEAST_BLOCK = 2
 _INPUT_BYTES = 4 * 2**20  # the most for a block's transformed inputs
 _NEAR = 1 / 2  # of the second-level cache; weights that take no more stay in it
