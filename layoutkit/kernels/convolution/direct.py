@@ -40,10 +40,10 @@ from layoutkit.placement import Placement
 from layoutkit.plan import Plan
 
 # Shares of the second-level cache.
-_WEIGHTS_SHARE = 1 / 4  # for the panels of a slice
+_WEIGHTS_SHARE = 1 / 16  # for the panels of a slice; it is small because nothing hides the wait for the first
 _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
-_RESULT_SHARE = 1 / 2  # a larger result will not be in cache
+_RESULT_SHARE = 1 / 8  # a larger result will not be in cache
 
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _SHALLOW = 32  # a loop of fewer steps than this is too short
