@@ -43,9 +43,11 @@ from layoutkit.plan import Plan
 _WEIGHTS_SHARE = 1 / 16  # for the panels of a slice; it is small because nothing hides the wait for the first
 _PANEL_SHARE = 5 / 8  # for one panel, before it is cut into chunks
 _BOX_SHARE = 1 / 4  # for the source of a box
-_RESULT_SHARE = 1 / 8  # a larger result will not be in cache
+_SOURCE_SHARE = 1 / 2  # a larger source, or result, is unlikely to be in cache, and is prefetched
+_RESULT_SHARE = 1 / 8
 
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
+_LEAD = 2  # tiles, for prefetching
 _SHALLOW = 32  # a loop of fewer steps than this is too short
 _WORTH_FOLDING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
 
@@ -54,6 +56,7 @@ class Panel(NamedTuple):
     first: int  # channel of the result
     channels: int
     step: int  # the first of its group
+    origin: int  # of its steps, in the source
 
 
 class Direct(NamedTuple):
@@ -68,6 +71,7 @@ class Direct(NamedTuple):
     tap_size: int
     slices: int
     ahead_step: int  # how fast the next slice's weights are fetched
+    first_readers: int  # the panels that are the first to read their source, if it is too large to be in cache
     prefetches_result: bool
     epilogue: Epilogue
 
@@ -93,7 +97,12 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
                 right = p.w + index * g.panel_size + start * width * fold, p.taps, runs
                 for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
                     rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (1 + (0 if is_whole else pixel)) * width
-                    left = p.x, p.sources + pixel, steps + panel.step + start, min(g.chunk, g.depth - start) * joined
+                    left = (
+                        p.x + panel.origin,
+                        p.sources + pixel,
+                        steps + panel.step + start,
+                        min(g.chunk, g.depth - start) * joined,
+                    )
                     ahead = _fetch_next(g, p, cursor, left[3] * runs * (rows >= TALL))
                     multiply_into(g.panels, sums, start, rows, panel.channels, left, right, ahead)
                     if start + g.chunk >= g.depth:
@@ -120,14 +129,23 @@ def _whole_tiles(
         with when(g.panels.width == vectors * lanes):
             done.value = p.pixels - p.pixels % ROWS
             for pixel in loop(0, done.value, ROWS):
+                later = p.sources[at_most(pixel + _LEAD * ROWS, p.pixels - ROWS)] - p.sources[pixel]
                 for index in loop(first, last):
                     panel, results = g.panel_table[index], p.results + pixel
                     with when(panel.channels > (vectors - 1) * lanes):
                         with when(g.prefetches_result):
                             prefetch_result(g.epilogue, panel.first, results, ROWS, vectors, ends)
-                        left = p.x, p.sources + pixel, steps + panel.step, depth
+                        left = p.x + panel.origin, p.sources + pixel, steps + panel.step, depth
                         right = p.w + index * g.panel_size, p.taps, runs
-                        sums = multiply(ROWS, vectors, fold, left, right, _fetch_next(g, p, cursor, depth * runs))
+                        sums = multiply(
+                            ROWS,
+                            vectors,
+                            fold,
+                            left,
+                            right,
+                            _fetch_next(g, p, cursor, depth * runs),
+                            lead=later * (index < g.first_readers),
+                        )
                         finish(sums, vectors, g.epilogue, panel.first, panel.channels, results, ends)
     return done.value
 
@@ -169,28 +187,33 @@ def plan_direct(task: Correlation) -> Plan:
     fold = _fold(task, source) if cycles > _WORTH_FOLDING else 1
     panels, depth = panels_of(task.writes, conv.dtype, fold), task.reads // fold
     panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.number
+    steps = np.ascontiguousarray(source.axes[1].offsets()[::fold]).reshape(conv.groups, depth)
+    chunks = max(ceil(panel_size / (room * _PANEL_SHARE)), 1)
+    shallow = chunks == 1 and 0 < depth < _SHALLOW and conv.taps > 1 and not np.ptp(steps - steps[:, :1], axis=0).any()
 
     # A slice's weights stay in cache while a box's pixels pass.
-    chunks = max(ceil(panel_size / (room * _PANEL_SHARE)), 1)
-    shallow = conv.groups == chunks == 1 and depth < _SHALLOW and conv.taps > 1
     slices = -(-panel_count // max(int(room * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
+    if conv.groups > 1 and source.axes[1].blocks:  # each group is then one stream through memory
+        slices = max(slices, conv.groups)
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
         slices = min(slices + -slices % parts_for(cycles, task.threads), panel_count)
-    box_pixels = max(int(room * _BOX_SHARE * pixels / max(source.size, 1)), _LEAST_BOX)
+    slice_source = max(source.size, 1) / min(slices, conv.groups)
+    box_pixels = max(int(room * _BOX_SHARE * pixels / slice_source), _LEAST_BOX)
     ahead_step = ceil(1.5 * panels.width * fold * ROWS / min(pixels, box_pixels)) if slices > 1 else 0
 
     geometry = Direct(
-        steps=np.ascontiguousarray(source.axes[1].offsets()[::fold]),
+        steps=steps,
         depth=depth,
         chunk=max(-(-depth // chunks), 1),
         shallow=shallow,
         panels=panels,
-        panel_table=_panel_table(conv.groups, panels, depth),
+        panel_table=_panel_table(panels, steps, shallow),
         panel_count=panel_count,
         panel_size=panel_size,
         tap_size=task.reads * panels.width,
         slices=slices,
         ahead_step=min(ahead_step, host.LINE_BYTES // itemsize),
+        first_readers=(panel_count if conv.groups > 1 else 1) * (source.size > room * _SOURCE_SHARE),
         prefetches_result=y.size > room * _RESULT_SHARE,
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
@@ -207,8 +230,10 @@ def _fold(task: Correlation, source: Placement) -> int:
     return fold if task.reads % fold == 0 and lies_in_pieces(source, task.reads, fold) else 1
 
 
-def _panel_table(groups: int, panels: Panels, depth: int) -> Table:
-    group, panel = np.divmod(np.arange(groups * panels.number), panels.number)
-    within = panel * panels.width
-    columns = group * panels.channels + within, np.minimum(panels.channels - within, panels.width), group * depth
+def _panel_table(panels: Panels, steps: Table, shallow: bool) -> Table:
+    """When taps are joined, every group goes by the first one's steps, from its own origin."""
+    group, panel = np.divmod(np.arange(len(steps) * panels.number), panels.number)
+    first = panel * panels.width
+    step, origin = (0 * group, steps[group, 0] - steps[0, 0]) if shallow else (group * steps.shape[1], 0 * group)
+    columns = group * panels.channels + first, np.minimum(panels.channels - first, panels.width), step, origin
     return table(Panel, np.transpose(columns))

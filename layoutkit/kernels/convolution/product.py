@@ -78,8 +78,13 @@ def panel_channels(panels: Any, panel: Any) -> Tile:
     return at_most(panels.channels - panel * panels.width, panels.width)
 
 
-def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahead: Ahead, width: Any = None) -> Tile:
-    """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise."""
+def multiply(
+    height: int, vectors: int, fold: int, left: Left, right: Right, ahead: Ahead, width: Any = None, lead: Any = None
+) -> Tile:
+    """The sums, in registers, row after row. The panel is as wide as the tile, unless `width` says otherwise.
+
+    A `lead` that is not zero is the distance in x to a later tile, whose elements are then fetched too.
+    """
     (x, rows, steps, depth), (w, runs, run_count), registers = left, right, vectors * fold
     ahead_start, ahead_step = ahead
     width = registers * w.lanes if width is None else width
@@ -100,6 +105,10 @@ def multiply(height: int, vectors: int, fold: int, left: Left, right: Right, ahe
             with when(ahead_step):
                 for later in range(0, unroll, 1 if registers == VECTORS else unroll):
                     prefetch(ahead_start + (run * depth + k + later) * ahead_step, 2)
+            if lead is not None:
+                with when(lead):
+                    for source in sources:
+                        prefetch(source + (steps[k] + lead), 2)
             tile = sums.value
             for later in range(unroll):
                 tile = settled(add_step(tile, sources, panel, k + later))

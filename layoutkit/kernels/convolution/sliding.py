@@ -20,11 +20,13 @@ from layoutkit.kernels.simd import (
     Pointer,
     Tile,
     address,
+    at_most,
     convert,
     either,
     fetched,
     fma,
     load,
+    prefetch,
     splat,
     unrolled,
     when,
@@ -44,6 +46,7 @@ class Sliding(NamedTuple):
     strips: int
     first_tap: int
     tap_step: int  # negative to turn the kernel round, as the transposed pass needs
+    prefetches: bool
     epilogue: Epilogue
 
 
@@ -81,12 +84,18 @@ def _slide(
     result_rows = [
         image * result.image_stride + row for row in clamped(top, ROWS, result.height, result.row_stride)[0][::-1]
     ]
+    earlier_steps = first % g.run / x.lanes * result.width
+    next_source = x + source.channels.offsets[first] + rows[-1] + source.row_stride
+    next_result = ends[2] + result.channels.offsets[first] + result_rows[0] + result.row_stride
     taps = [w + tap * g.tap_step for tap in range(kernel * kernel)]
     held = [load(tap) for tap in taps] if len(taps) + (under_way + 1) * ROWS <= host.REGISTERS else None
 
     def sweep(layout: Channels, epilogue: Epilogue, bias: Pointer, residual: Pointer | None, y: Pointer) -> None:
         sums = [Variable(splat(0, x, x.lanes, ROWS)) for _ in range(under_way)]  # oldest first
         for out in loop(1 - under_way, result.width):
+            with when(g.prefetches & (out >= 0)):
+                _prefetch_strip(next_source, source, earlier_steps + out, ROWS * stride * stride)
+                _prefetch_strip(next_result, result, earlier_steps + out, ROWS)
             for tap in range(kernel - stride, kernel):  # the new columns, by their place in the oldest sum's window
                 column = out * stride - source.left + tap
                 with when(convert(column, "uint64") < convert(source.width, "uint64")):
@@ -110,14 +119,31 @@ def _slide(
     either(is_rare, lambda: sweep(source.channels, e, *ends), lambda: sweep(*usual, bias, None, y))
 
 
+def _prefetch_strip(start: Pointer, planes: Any, step: Tile, registers: int) -> None:
+    """The next strip of a run of channels is one stretch of memory, and each step of this one fetches its share."""
+    for register in range(registers):
+        prefetch(start + (step * registers + register) * at_most(planes.column_stride, start.lanes), 2)
+
+
 def plan_sliding(task: Correlation) -> Plan:
     conv, channels, lanes = task.conv, task.source.shape[1], host.lanes_of(task.conv.dtype)
     source, y, window = as_vectors(task.source, channels), task.destination(channels), conv.windows[0]
     run = lanes if source.axes[1].blocks else channels
     runs, strips = -(-channels // run), -(-y.shape[2] // ROWS)
     taps = ((conv.taps - 1) * lanes, -lanes) if task.transposed else (0, lanes)
+    large = (source.size + y.size) * conv.dtype.itemsize > host.L2_BYTES * task.threads
     epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))
-    geometry = Sliding(planes_of(source, *task.leading), planes_of(y), channels, run, runs, strips, *taps, epilogue)
+    geometry = Sliding(
+        planes_of(source, *task.leading),
+        planes_of(y),
+        channels,
+        run,
+        runs,
+        strips,
+        *taps,
+        large,
+        epilogue,
+    )
     cycles, jobs = y.size / lanes * (conv.taps / 2 + 4), conv.batch * runs * strips
     kernel = _kernel(window.kernel, window.stride)
     launch = launcher(kernel, geometry, [conv.dtype] * 5, jobs=jobs, cycles=cycles, threads=task.threads)
