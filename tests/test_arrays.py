@@ -209,3 +209,16 @@ def test_a_pending_negation_is_refused_and_not_dropped():
 
     with pytest.raises(TypeError, match="resolve_neg"):
         lk.tensor(Negated())
+
+
+def test_a_huge_out_of_sliding_windows_is_refused_without_counting_its_elements():
+    windows = np.lib.stride_tricks.sliding_window_view(np.zeros(2**21, "float32"), 2**20, writeable=True)
+    with pytest.raises(ValueError, match="share memory"):
+        lk.reorder(windows, out=windows)
+
+
+def test_an_out_may_overlap_its_input_at_another_dtype():
+    memory = np.arange(4096, dtype="float32")
+    halves = memory.view("float16")[4096:]
+    lk.reorder(memory, out=halves)
+    assert np.array_equal(halves, np.arange(4096).astype("float16"))

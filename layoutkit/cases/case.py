@@ -48,6 +48,8 @@ class Case:
 
     def __post_init__(self) -> None:
         row = self.row
+        if not isinstance(self.name, str) or not self.name.isprintable():
+            raise ValueError(f"a case's name is printable text, not {reprlib.repr(self.name)}")
         count = len(self.shapes) if "xs" in row.parameters else len(row.kind.input_names)
         if max(len(self.shapes), len(self.layouts)) > count:
             raise ValueError(f"{self.operation} has room for only {count} inputs here")

@@ -8,6 +8,7 @@ from random import Random
 from layoutkit import tags
 from layoutkit.cases.case import Case
 from layoutkit.cases.table import OPERATIONS, Operation, row_of
+from layoutkit.problems.base import words
 
 COMMON_TAGS = ("abx", "axb", "aBx8b", "aBx16b")  # nchw, nhwc, nChw8c and nChw16c, at any rank
 _WEIGHT_TAGS = ("abx", "abx", "xba", "ABx8b8a", "ABx16b16a", "ABx4b16a4b", "Abx16a")
@@ -62,5 +63,5 @@ def random_cases(count: int, seed: int = 0, operations: Sequence[str] = ()) -> I
     >>> [case.operation for case in lk.testing.random_cases(3)]
     ['reorder', 'sum', 'concat']
     """
-    names, rng = operations or list(OPERATIONS), Random(seed)
+    names, rng = words(operations or OPERATIONS), Random(seed)
     return (random_case(rng, names[position % len(names)]) for position in range(count))

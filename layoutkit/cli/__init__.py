@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; the redirection keeps the last flush quiet
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError, MemoryError, Unsupported) as error:
+    except (ValueError, TypeError, OSError, MemoryError, Unsupported) as error:
         print(f"layoutkit {arguments.command}: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

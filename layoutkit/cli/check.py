@@ -24,6 +24,7 @@ from layoutkit.onednn import availability
 from layoutkit.parity import Outcome, check_case
 from layoutkit.problems.base import choice, integer
 from layoutkit.threads import get_num_threads, set_num_threads
+from layoutkit.wording import counted
 
 MAX_RANDOM = 1_000_000
 _MOST_ROWS = 40  # past this, the cases of an operation that are not named layers share a row
@@ -77,7 +78,7 @@ def run(arguments: Namespace) -> int:
             )
         _print(console, outcomes)
         tally = f"{counts['ok']:,} agree, {counts['mismatch']:,} differ, {counts['unchecked']:,} unchecked"
-        console.print(f"{title}, {len(outcomes):,} cases: {tally}", style="bold", soft_wrap=True)
+        console.print(f"{title}, {counted(len(outcomes), 'case')}: {tally}", style="bold", soft_wrap=True)
     if not counts["ok"] and not counts["mismatch"]:
         raise ValueError("no case could be compared")
     return 1 if counts["mismatch"] else 0

@@ -19,7 +19,11 @@ _SEPARATOR = re.compile(r"\s*[,xX×*]\s*|\s+")
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("tag", metavar="TAG", help="such as nChw8c, OIhw4i16o4i, aBcd16b or NCHW16c")
     parser.add_argument(
-        "shape", metavar="SHAPE", nargs="*", help="in logical order, such as 1x20x5x5 (default: a small example)"
+        "shape",
+        metavar="SHAPE",
+        nargs="*",
+        default=[],
+        help="in logical order, such as 1x20x5x5 (default: a small example)",
     )
     parser.add_argument("--svg", metavar="FILE", type=Path, help="also save the picture")
 

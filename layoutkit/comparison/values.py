@@ -46,7 +46,8 @@ class Saved:
     """What a storage holds now, so that it can be written back, or to another of the same placement."""
 
     def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+        # A storage of its own, because the copy that stands in for an unaligned `out` turns read-only after the call.
+        self.storage = Storage(storage.placement, storage.address, storage.owner, storage.writable)
         self.content = self._read().copy()
 
     def _read(self) -> Array:

@@ -94,6 +94,8 @@ def _repeats_elements(out: Placement) -> bool:
     """Whether two indices have one offset, as in a broadcast array. Views of blocked layouts never do."""
     if out.strides is None or not out.size:
         return False
+    if out.size * out.dtype.itemsize > out.span[1] - out.span[0]:
+        return True
     reach = 0
     for stride, extent in sorted((abs(axis.stride), axis.extent) for axis in out.axes if axis.extent > 1):
         if stride <= reach:  # the axes interleave, which only counting can settle

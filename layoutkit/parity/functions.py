@@ -1,7 +1,7 @@
 """Running a user's function on both backends."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from numbers import Number
 from typing import Any
@@ -97,7 +97,10 @@ def _compare_results(ours: list[tuple[str, Tensor]], theirs: list[tuple[str, Ten
 def _restoring(arguments: list[Any], audit: Audit) -> Iterator[None]:
     """Undo the writes, the latest first. The function may also have reached an `out` through a closure."""
     tensors = [Saved(x) for x in arguments if isinstance(x, Tensor) and x.writable]
-    arrays = [as_array(x) for x in arguments if not isinstance(x, Tensor | Number)]
+    arrays = []
+    for x in arguments:
+        with suppress(TypeError):  # no operation takes it, so none writes to it
+            arrays += [] if isinstance(x, Tensor | Number) else [as_array(x)]
     copies = [(array, array.copy()) for array in arrays if array.flags.writeable]
     try:
         yield

@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -116,6 +116,11 @@ def choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {reprlib.repr(value)}")
     return value
+
+
+def words(value: str | Iterable[str]) -> list[str]:
+    """One word, or several."""
+    return [value] if isinstance(value, str) else list(value)
 
 
 def expect_shape(name: str, operand: Operand | None, shape: Shape, meaning: str) -> None:

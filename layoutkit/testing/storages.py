@@ -9,6 +9,7 @@ from layoutkit.cases.generate import COMMON_TAGS
 from layoutkit.comparison.values import POISON, Array, filled, stored
 from layoutkit.layout import Layout
 from layoutkit.placement import dense
+from layoutkit.problems.base import words
 from layoutkit.tensors import Tensor, TensorLike, as_tensor
 
 
@@ -39,7 +40,7 @@ def variants(array: TensorLike, layouts: Sequence[str] | None = None) -> list[Va
 
 def _storages(values: Array, tags_given: Sequence[str] | None) -> Iterator[tuple[str, Tensor]]:
     usual = [None] if not values.ndim else ["a", "A8a", "A16a"] if values.ndim == 1 else [*COMMON_TAGS, "ABx4b2a2b"]
-    chosen = [tags_given] if isinstance(tags_given, str) else usual if tags_given is None else tags_given
+    chosen = usual if tags_given is None else words(tags_given)
     for layout in dict.fromkeys(Layout(tag, values.shape) for tag in chosen):
         name = layout.name or "scalar"
         yield name, stored(values, layout, Tensor)

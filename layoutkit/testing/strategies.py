@@ -13,6 +13,7 @@ from layoutkit.cases.generate import COMMON_TAGS
 from layoutkit.comparison.values import stored
 from layoutkit.dtypes import as_dtype
 from layoutkit.layout import Layout, Shape
+from layoutkit.problems.base import words
 from layoutkit.tensors import Tensor
 from layoutkit.testing.storages import view_of
 
@@ -76,5 +77,5 @@ def cases(operation: str | Sequence[str] | None = None) -> "SearchStrategy[Case]
     """
     from hypothesis import strategies as st
 
-    names = [operation] if isinstance(operation, str) else list(operation or OPERATIONS)
+    names = words(operation or OPERATIONS)
     return st.builds(random_case, st.integers(0, _SEEDS).map(Random), st.sampled_from(names))

@@ -19,7 +19,7 @@ from layoutkit.comparison.tolerance import Tolerance
 from layoutkit.comparison.values import Saved
 from layoutkit.dispatch.checked import referee_of
 from layoutkit.layout import Layout
-from layoutkit.problems.base import choice
+from layoutkit.problems.base import choice, words
 from layoutkit.tensors import as_tensor
 
 _LEAST_BLOCK = 8  # a kernel for a plain layout still works a vector at a time
@@ -27,7 +27,7 @@ _LEAST_BLOCK = 8  # a kernel for a plain layout still works a vector at a time
 
 def sweep(
     function: Callable[..., Any],
-    operation: str | Callable[..., Any] | Iterable[Case],
+    operation: str | Callable[..., Any] | Case | Iterable[Case],
     layouts: Sequence[str] | str = COMMON_TAGS,
     *,
     weights: str | None = None,
@@ -52,17 +52,13 @@ def sweep(
     __tracebackhide__ = True  # pytest then points at the caller's line
     if isinstance(operation, str) or callable(operation):
         name = operation if isinstance(operation, str) else operation.__name__
-        cases = [
-            case
-            for tag in ([layouts] if isinstance(layouts, str) else layouts)
-            for case in _edges(name, tag, weights, options)
-        ]
+        cases = [case for tag in words(layouts) for case in _edges(name, tag, weights, options)]
     else:
-        cases = [case.with_options(**options) for case in operation]
+        cases = [case.with_options(**options) for case in ([operation] if isinstance(operation, Case) else operation)]
     if not cases:
         raise ValueError("sweep: there are no cases to run; give at least one layout or case")
     cases.sort(key=lambda case: sum(prod(shape) for shape in case.shapes if shape))
-    requests = [choice("sweep: each of reqs", req, ("write", "add")) for req in reqs]
+    requests = [choice("sweep: each of reqs", req, ("write", "add")) for req in words(reqs)]
     trials = list(product(cases, requests if requests else (None,)))
     reports = []
     for report in (executor.map if executor else map)(partial(_try, function, Tolerance(rtol, atol), options), trials):

@@ -93,3 +93,12 @@ def test_bad_input_is_refused_with_the_cause(capsys, words, cause):
 def test_skipping_every_result_is_not_agreement(capsys):
     assert main(["check", "sum", "--req", "null"]) == 2
     assert "nothing would be compared" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [("Case('reorder', [(2,)], dtype='int64')", "cannot add int64"), ("Case('sum', [(2,)], name='\\x1b[2J')", "name")],
+)
+def test_a_bad_case_is_bad_input_and_not_a_mismatch(capsys, case, cause):
+    assert main(["check", case, "--req", "add"]) == 2
+    assert cause in capsys.readouterr().err

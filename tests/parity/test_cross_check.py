@@ -162,3 +162,13 @@ def test_no_false_alarm(cases, req):
     outcomes = list(check_cases(cases, req=req))
     assert [outcome.reason for outcome in outcomes if outcome.status == "mismatch"] == []
     assert sum(outcome.status == "ok" for outcome in outcomes) > 0.9 * len(cases)
+
+
+def test_a_byte_swapped_out_is_left_as_it_was():
+    out = np.zeros(4, ">f4")
+    assert lk.cross_check(lk.sum, [np.ones(4, "float32")], out=out).ok
+    assert not out.any()
+
+
+def test_arguments_that_no_operation_takes_pass_through():
+    assert lk.cross_check(lambda masked: lk.sum([masked.filled(1)]), np.ma.masked_all(3, "float32")).ok

@@ -139,3 +139,8 @@ def test_an_executor_gives_the_same_reports_as_a_serial_run(executor):
             sweep(relu_of_nine_channels_at_most, "activation", "nChw8c", kind="relu", executor=where)
         reports.append(caught.value.report)
     assert reports[0] == reports[1]
+
+
+def test_one_word_or_case_serves_for_a_list_of_them():
+    (case,) = lk.testing.random_cases(1, operations="sum")
+    assert "all 1 cases agree" in lk.testing.sweep(lk.sum, case, reqs="add").summary
