@@ -136,7 +136,7 @@ def strided(shape: Shape, strides: Sequence[int], dtype: np.dtype[Any], constant
     """The placement of an array with these strides, in elements."""
     axes = tuple(Axis(extent, stride if extent > 1 else 0) for extent, stride in zip(shape, strides, strict=True))
     order = _order_by_stride([abs(axis.stride) for axis in axes])
-    return place(tags.Format(order, (), tags.familiar_names(order, ())), dtype, axes, False, constant)
+    return place(tags.format_of(order), dtype, axes, False, constant)
 
 
 def padded_axes(layout: Layout) -> list[Axis]:

@@ -60,7 +60,7 @@ def parse(tag: str, rank: int | None = None) -> Format:
             raise LayoutError(f"tag {tag!r} has a block {size}{letter}, but its axes are {', '.join(names)}")
     order = tuple(map(names.index, letters))
     numbered = tuple((names.index(letter), size) for letter, size in blocks if size > 1)
-    return Format(order, numbered, familiar_names(order, numbered) if "a" in names else names)
+    return format_of(order, numbered) if "a" in names else Format(order, numbered, names)
 
 
 def count_blocks(tag: str) -> int:
@@ -68,8 +68,13 @@ def count_blocks(tag: str) -> int:
     return len(_split(tag)[1])
 
 
-def familiar_names(order: tuple[int, ...], blocks: tuple[tuple[int, int], ...]) -> str:
-    """The likeliest axis names for a format that was given in letters: of activations, or else of weights."""
+def format_of(order: tuple[int, ...], blocks: tuple[tuple[int, int], ...] = ()) -> Format:
+    """The format with its likeliest axis names."""
+    return Format(order, blocks, _familiar_names(order, blocks))
+
+
+def _familiar_names(order: tuple[int, ...], blocks: tuple[tuple[int, int], ...]) -> str:
+    """Those of activations, or else those of weights."""
     rank, blocked = len(order), {axis for axis, _ in blocks}
     if not 2 <= rank <= 6:
         return LETTERS[:rank]

@@ -133,4 +133,4 @@ def _carry_format(format: tags.Format, origins: list[int | None]) -> tags.Format
         if origin is None:
             order.insert(order.index(axis - 1) + 1 if axis else 0, axis)
     blocks = tuple((origins.index(axis), size) for axis, size in format.blocks if axis in origins)
-    return tags.Format(tuple(order), blocks, tags.familiar_names(tuple(order), blocks))
+    return tags.format_of(tuple(order), blocks)

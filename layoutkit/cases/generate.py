@@ -31,7 +31,7 @@ def random_tag(rng: Random, rank: int) -> str:
     """Any order of the axes, with up to three blocks."""
     order = tuple(rng.sample(range(rank), rank))
     blocks = tuple((rng.randrange(rank), rng.choice([2, 3, 4, 8])) for _ in range(rng.randint(0, 3) if rank else 0))
-    return tags.Format(order, blocks, "").spell(tags.LETTERS)
+    return tags.format_of(order, blocks).spell(tags.LETTERS)
 
 
 def _valid_draw(rng: Random, row: Operation) -> Case:

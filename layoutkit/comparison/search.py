@@ -109,7 +109,7 @@ def _format(corner: _Corner) -> tags.Format:
     order, blocks = list(corner.order[::-1]), corner.blocks[::-1]
     for idle in sorted(set(range(len(corner.extents))) - set(order), reverse=True):
         order.insert(next((i for i, axis in enumerate(order) if axis > idle), len(order)), idle)
-    return tags.Format(tuple(order), blocks, tags.familiar_names(tuple(order), blocks))
+    return tags.format_of(tuple(order), blocks)
 
 
 def find_layouts(raw: Array, expected: Array, allowed: Array) -> list[Layout]:

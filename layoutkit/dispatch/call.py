@@ -62,7 +62,7 @@ class Call:
         self._hazards = [self._hazards_of(index, delivery) for index, delivery in enumerate(self.deliveries)]
 
         # Most calls have one result, which is computed where it belongs. `short` serves those.
-        only = self.deliveries[0] if problem.single and type(self) is Call else None
+        only = self.deliveries[0] if problem.single else None
         self.short_result = only.placement if only is not None and only.copy is None else None
 
     def _hazards_of(self, index: int, delivery: Delivery | None) -> list[Hazard]:

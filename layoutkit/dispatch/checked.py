@@ -73,7 +73,7 @@ _audit: ContextVar[Audit | None] = ContextVar("layoutkit audit", default=None)
 class CheckedCall(Call):
     def __init__(self, request: Request[Problem], policy: mode.Policy, options: tuple[Any, ...]) -> None:
         super().__init__(replace(request, direct=True), "numba", traced=True)
-        self.options = options
+        self.options, self.short_result = options, None  # every call must come to `__call__`
         self.peer: Call | None = None
         try:
             direct = replace(self.request, problem=altered(request.problem, algorithm="direct"))

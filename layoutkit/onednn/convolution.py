@@ -62,7 +62,7 @@ class Layer(NamedTuple):
         order = tuple(swap[axis] for axis in chosen.layout.format.order)
         blocks = tuple((swap[axis], size) for axis, size in chosen.layout.blocks)
         shape = _channels_swapped(self.w_shape, len(self.x_shape))
-        return dense(tags.Format(order, blocks, tags.familiar_names(order, blocks)), shape, FLOAT32)
+        return dense(tags.format_of(order, blocks), shape, FLOAT32)
 
 
 class Agreement(NamedTuple):

@@ -68,9 +68,9 @@ def placement_of(descriptor: Descriptor) -> Placement:
     rank, depth = count(Query.RANK), count(Query.BLOCK_COUNT)
     shape, strides = values(Query.DIMS, rank), values(Query.STRIDES, rank)
     blocks = tuple(zip(values(Query.BLOCK_AXES, depth), values(Query.BLOCK_SIZES, depth), strict=True))
-    single = [shape[axis] <= tags.Format((), blocks, "").block_size(axis) for axis in range(rank)]
+    single = [shape[axis] <= tags.format_of((), blocks).block_size(axis) for axis in range(rank)]
     order = tuple(sorted(range(rank), key=lambda axis: (-strides[axis], single[axis])))
-    placement = dense(tags.Format(order, blocks, tags.familiar_names(order, blocks)), shape, FLOAT32)
+    placement = dense(tags.format_of(order, blocks), shape, FLOAT32)
     gapped = any(placement.layout.strides[axis] != strides[axis] for axis in order if not single[axis])
     if gapped or size_of(descriptor) > placement.span[1]:
         raise Unsupported("oneDNN chose a layout that no tag describes")

@@ -35,7 +35,7 @@ def layouts(shape: "Shape | SearchStrategy[Shape] | None" = None) -> "SearchStra
     def of_shape(sizes: Shape) -> "SearchStrategy[Layout]":
         rank = len(sizes)
         blocks = st.lists(st.tuples(st.integers(0, max(rank - 1, 0)), st.integers(2, 8)), max_size=3 if rank else 0)
-        formats = st.builds(tags.Format, st.permutations(range(rank)).map(tuple), blocks.map(tuple), st.just(""))
+        formats = st.builds(tags.format_of, st.permutations(range(rank)).map(tuple), blocks.map(tuple))
         spelled = formats.map(lambda format: format.spell(tags.LETTERS))
         return st.builds(Layout, st.sampled_from(COMMON_TAGS) | spelled if rank > 1 else spelled, st.just(sizes))
 
