@@ -167,7 +167,7 @@ with event.install_recorder("numba:run_pass") as passes:
     launcher(probe, Geometry(0), [y.dtype], jobs=1, cycles=1, threads=1)(y.ctypes.data)
 print(y[0], "compiled" if passes.buffer else "cached")
 """
-HELPER = "from layoutkit.kernels.compiler import inlined\n@inlined\ndef answer():\n    return {}\n"
+HELPER = "from layoutkit.kernels.simd import unrolled\n@unrolled\ndef answer():\n    return {}\n"
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
-_ROUNDS = 7
-_FEWEST_ROUNDS = 3
+_ROUNDS = 15
+_FEWEST_ROUNDS = 4
 
 
 def race(contenders: Sequence[Callable[[], object]], seconds: float) -> list[float]:

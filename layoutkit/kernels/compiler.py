@@ -17,15 +17,9 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.extending import register_jitable
 
 # No fastmath, so NaN and infinity keep their meaning. Kernels allocate nothing and raise nothing.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "boundscheck": False}
-
-
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Lets a kernel call this function, which may have run-time loops. `unrolled` is cheaper where it has none."""
-    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def compiled(function: Callable[..., Any], *argument_types: types.Type) -> int:

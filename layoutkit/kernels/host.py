@@ -11,6 +11,7 @@ from numba.core.codegen import get_host_cpu_features
 _FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 
 AVX512 = {"+avx512f", "+avx512bw", "+avx512vl"} <= set(_FEATURES)
+AVX512_BF16 = AVX512 and "+avx512bf16" in _FEATURES
 AVX = "+avx" in _FEATURES or "+avx2" in _FEATURES
 ARM = platform.machine().lower() in ("aarch64", "arm64")
 

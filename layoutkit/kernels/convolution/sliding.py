@@ -34,7 +34,7 @@ from layoutkit.kernels.simd import (
 from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.plan import Plan
 
-ROWS = 4 if host.REGISTERS == 32 else 2  # of the result in a strip
+ROWS = 4 if host.REGISTERS == 32 else 3  # of the result in a strip
 
 
 class Sliding(NamedTuple):
@@ -90,7 +90,7 @@ def _slide(
     taps = [w + tap * g.tap_step for tap in range(kernel * kernel)]
     held = [load(tap) for tap in taps] if len(taps) + (under_way + 1) * ROWS <= host.REGISTERS else None
 
-    def sweep(layout: Channels, epilogue: Epilogue, bias: Pointer, residual: Pointer | None, y: Pointer) -> None:
+    def sweep(count: Any, layout: Channels, epilogue: Epilogue, ends: Ends) -> None:
         sums = [Variable(splat(0, x, x.lanes, ROWS)) for _ in range(under_way)]  # oldest first
         for out in loop(1 - under_way, result.width):
             with when(g.prefetches & (out >= 0)):
@@ -107,7 +107,7 @@ def _slide(
                         sums[age].value = fma(values[row : row + ROWS * stride : stride], weight, sums[age].value)
             with when(out >= 0):
                 pixels = [out * result.column_stride + row for row in result_rows]
-                finish(sums[0].value[::-1], 1, epilogue, first, count, pixels, (bias, residual, y))
+                finish(sums[0].value[::-1], 1, epilogue, first, count, pixels, ends)
             for older, newer in pairwise(sums):
                 older.value = newer.value
             sums[-1].value = splat(0, x, x.lanes, ROWS)
@@ -115,8 +115,8 @@ def _slide(
     # A step is so short that testing for rare options would double it, so the usual case has its own copy of the loop.
     e, (bias, residual, y) = fetched(g.epilogue), ends
     usual = Channels(source.channels.offsets, False), Epilogue(Channels(e.channels.offsets, False), e.ceiling, 0, False)
-    is_rare = source.channels.halves | e.channels.halves | e.activate | e.add | address(residual)
-    either(is_rare, lambda: sweep(source.channels, e, *ends), lambda: sweep(*usual, bias, None, y))
+    is_rare = source.channels.halves | e.channels.halves | e.activate | e.add | address(residual) | (count < x.lanes)
+    either(is_rare, lambda: sweep(count, source.channels, e, ends), lambda: sweep(x.lanes, *usual, (bias, None, y)))
 
 
 def _prefetch_strip(start: Pointer, planes: Any, step: Tile, registers: int) -> None:

@@ -13,7 +13,6 @@ from layoutkit.kernels.simd.control import either
 from layoutkit.kernels.simd.shuffles import columns
 from layoutkit.kernels.simd.values import I32, Tile, call_llvm
 
-_AVAILABLE = host.AVX512 and "+avx512bf16" in host._FEATURES
 _LANES, _FLAG = 16, ir.IntType(1)
 _SUBNORMAL = 0x20  # among the classes of x86's own test, which is one instruction where LLVM's is three
 _INSTRUCTIONS = {16: "cvtneps2bf16", 32: "cvtne2ps2bf16"}  # by lanes
@@ -21,7 +20,7 @@ _INSTRUCTIONS = {16: "cvtneps2bf16", 32: "cvtne2ps2bf16"}  # by lanes
 
 def to_bfloat16(vector: Tile, otherwise: Callable[[], Tile]) -> Tile:
     """A float32 vector as bfloat16 bits. The instruction flushes subnormals, so a vector with one goes `otherwise`."""
-    if not _AVAILABLE or vector.lanes not in _INSTRUCTIONS:
+    if not host.AVX512_BF16 or vector.lanes not in _INSTRUCTIONS:
         return otherwise()
     parts = [columns(vector, first, _LANES).register for first in reversed(range(0, vector.lanes, _LANES))]
 
