@@ -29,5 +29,7 @@ def plan(request: Request[Problem]) -> Plan:
 
 
 def advantage(request: Request[Problem]) -> str | None:
-    """Why `auto` should use this backend even if oneDNN is present."""
-    return "Numba is known to be faster"
+    """Why `auto` should use this backend even if oneDNN is present. docs/performance.md has the measurements."""
+    if request.problem.name != "conv":
+        return f"Numba is known to be as fast or faster at {request.problem.name}"
+    return import_module(f"{__name__}.convolution.advantage").advantage(request)

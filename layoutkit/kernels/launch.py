@@ -22,7 +22,7 @@ from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, un
 from layoutkit.memory import Block
 
 MAX_POINTERS = 10
-CYCLES_PER_THREAD = 12_000  # waking a thread and waiting for it costs about half of this, so less work stays serial
+CYCLES_PER_THREAD = 7_000  # a little more than it costs to wake a thread and wait for it; less work stays serial
 _STACK_BYTES = 16 * 1024
 STACK_SCRATCH_BYTES = _STACK_BYTES  # scratch memory up to this size costs no allocation
 _SCRATCH_ALIGNMENT = 4096  # prefetchers run to the end of a page, so threads do not share one

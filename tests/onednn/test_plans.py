@@ -188,3 +188,22 @@ def test_one_plan_serves_operands_at_new_addresses():
     outs = [lk.reorder(x, out=poisoned(x.shape, "nhwc"), backend="onednn") for x in xs]
     for x, out in zip(xs, outs, strict=True):
         assert_close(out, x, exact=True)
+
+
+@pytest.mark.parametrize(
+    ("tag", "kernel", "options", "expected"),
+    [
+        ("nhwc", 1, {}, "onednn"),
+        ("nhwc", 3, {"stride": 2}, "onednn"),
+        ("nhwc", 3, {}, "numba"),
+        ("nhwc", 1, {"activation": "relu"}, "numba"),
+        ("nhwc", 1, {"layout": "any"}, "numba"),
+        ("nchw", 1, {}, "numba"),
+    ],
+)
+def test_auto_sends_onednn_the_convolutions_that_it_is_faster_at(tag, kernel, options, expected):
+    x, w = lk.tensor(np.ones((1, 64, 20, 20), "float32"), tag), np.ones((64, 64, kernel, kernel), "float32")
+    with lk.trace() as steps:
+        y = lk.conv(x, w, **options)
+    assert [step.backend for step in steps if not step.hidden] == [expected]
+    np.testing.assert_allclose(y, 64 * kernel**2, rtol=1e-5)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of, lanes_of
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.nonlinear import activate
-from layoutkit.kernels.operands import deliver, first_lanes, storing
+from layoutkit.kernels.operands import STREAM, deliver, first_lanes, storing
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -28,6 +28,7 @@ from layoutkit.kernels.simd import (
     load,
     load_rows,
     local,
+    prefetch,
     splat,
     sqrt,
     stack,
@@ -43,6 +44,7 @@ BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables 
 _SUMMED = 64  # vectors that are summed before a move to float64
 _SUMMED_APART = 16  # if they lie far apart, since the prefetcher follows only so many streams
 _STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
+_LEAD = 48  # vectors; so far ahead, an input too large for the caches is prefetched
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
 
@@ -220,12 +222,15 @@ def _apply(
     activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors, mode: Tile
 ) -> None:
     reads_x = p.dy is None or p.mean is None
+    lead = where(g.sweep.run > lanes_of(p.x), _STINT, _LEAD * g.sweep.fold)
     for column in columns_of(
         g.sweep, lanes_of(p.x), *band, *pixels, where(g.sweep.run > lanes_of(p.x), _STINT, g.sweep.pixels)
     ):
         centre, gain, offset, dy_gain = map(column.spread, tables)
         for pixel, count, _ in column.vectors():
             if reads_x:
+                with when(mode == STREAM):
+                    prefetch(column.locate(p.x, g.x, pixel + lead), 2)
                 value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
             if p.dy is not None:
                 dy = column.read(p.dy, g.dy, pixel, count)

@@ -144,7 +144,7 @@ def plan_sliding(task: Correlation) -> Plan:
         large,
         epilogue,
     )
-    cycles, jobs = y.size / lanes * (conv.taps / 2 + 4), conv.batch * runs * strips
+    cycles, jobs = (y.size * (conv.taps / 2 + 2) + source.size * 3) / lanes, conv.batch * runs * strips
     kernel = _kernel(window.kernel, window.stride)
     launch = launcher(kernel, geometry, [conv.dtype] * 5, jobs=jobs, cycles=cycles, threads=task.threads)
     return task.plan(launch, source, lane_weights(conv, 1, task.transposed), y, "depthwise")

@@ -19,6 +19,7 @@ from layoutkit.kernels.simd import (
     Pointer,
     Tile,
     at_most,
+    either,
     fetched,
     fma,
     splat,
@@ -74,7 +75,7 @@ def _normalize_patch(
         with when(mode != STREAM):
             spot.prefetch(result, g.result)
         base = fma(spot.window_sum(squares, g.before, g.after), g.scale, g.k)
-        factor = power_minus_three_quarters(base) if quick else power(base, -g.beta)
+        factor = power_minus_three_quarters(base) if quick else _any_power(base, g.beta)
         if dy is None:
             spot.write(result, spot.read(x, g.x) * factor, mode)
         else:
@@ -103,3 +104,8 @@ def backward(pieces: int, quick: bool) -> Callable[..., None]:
         _normalize(pieces, quick, share, g, dy, x, dx)
 
     return lrn_backward
+
+
+def _any_power(base: Tile, beta: Tile) -> Tile:
+    """base ** -beta. A division is several times quicker than a logarithm and an exponential."""
+    return either(beta == 1, lambda: 1 / base, lambda: power(base, -beta))

@@ -18,12 +18,11 @@ _TRANSFORM = {2: 110, 4: 260}  # of one tile, in or out
 _FUSED = 115  # of one weight's nine taps, with a stack of tiles
 _PACK = 14  # of one transformed weight that is not a constant
 _FETCH = 12 * host.VECTOR_BYTES / host.LINE_BYTES  # from beyond the second-level cache
-FORCE = None
 
 
 def plan_if_faster(task: Correlation, direct_by_default: bool) -> Plan | None:
     """A Winograd plan, unless direct convolution was asked for or would be faster."""
-    if not _may_use(task.conv, direct_by_default):
+    if not may_use_winograd(task.conv, direct_by_default):
         return None
     lanes, (batch, _, height, width) = host.lanes_of(task.conv.dtype), task.target.placement.shape
     registers_in, registers_out = -(-task.reads // lanes), -(-task.writes // lanes)
@@ -43,7 +42,7 @@ def plan_if_faster(task: Correlation, direct_by_default: bool) -> Plan | None:
         costs[str(m)] = cycles(points * tiles[m] * (task.reads + 8) * registers_out / 2, points, m) + packing
     if host.REGISTERS == 32 and not task.transposed:
         costs["fused"] = cycles(-(-tiles[4] // fused.STACK) * (task.reads + 8) * registers_out * _FUSED, 9, 4)
-    best = FORCE or min(costs, key=costs.__getitem__)
+    best = min(costs, key=costs.__getitem__)
     if best == "direct":
         return None
     return plan_winograd(
@@ -53,7 +52,7 @@ def plan_if_faster(task: Correlation, direct_by_default: bool) -> Plan | None:
 
 def gradient_is_faster(task: Gradient, direct_by_default: bool) -> bool:
     conv = task.conv
-    if not _may_use(conv, direct_by_default):
+    if not may_use_winograd(conv, direct_by_default):
         return False
     tiles = conv.batch * prod(-(-window.out // 4) for window in conv.windows)
     sharing = 1 / min(conv.in_channels, 64) + 1 / min(conv.out_channels, 64)  # of a transform, for each weight
@@ -61,7 +60,7 @@ def gradient_is_faster(task: Gradient, direct_by_default: bool) -> bool:
     return conv.algorithm == "winograd" or cycles < conv.out_pixels * 9 / 2
 
 
-def _may_use(conv: Conv, direct_by_default: bool) -> bool:
+def may_use_winograd(conv: Conv, direct_by_default: bool) -> bool:
     if conv.algorithm == "direct" or (conv.algorithm == "auto" and direct_by_default):
         return False
     geometry = [(window.kernel, window.stride, window.dilation) for window in conv.windows]
