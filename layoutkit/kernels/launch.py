@@ -18,11 +18,15 @@ from numba import types
 
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.records import WORDS, Packed, declared_type, pointer_type
-from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, unrolled, words
+from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, take_next, unrolled, words
 from layoutkit.memory import Block
 
 MAX_POINTERS = 10
 CYCLES_PER_THREAD = 7_000  # a little more than it costs to wake a thread and wait for it; less work stays serial
+_LEAST_STOLEN = 3_000  # cycles in a job
+_MOST_THIEVES = 64
+_LINE = 8  # words; each thread's counter has a cache line to itself
+_COUNTER_WORDS = _LINE * (1 + _MOST_THIEVES)
 _STACK_BYTES = 16 * 1024
 STACK_SCRATCH_BYTES = _STACK_BYTES  # scratch memory up to this size costs no allocation
 _SCRATCH_ALIGNMENT = 4096  # prefetchers run to the end of a page, so threads do not share one
@@ -34,6 +38,7 @@ class Share(NamedTuple):
     first: int
     last: int
     scratch: Pointer  # its own uninitialised memory, typed like the kernel's first pointer
+    previous: int  # the job that it did before `first`, which may have left something in the scratch; or -1
 
 
 class _Frame(NamedTuple):
@@ -45,6 +50,7 @@ class _Frame(NamedTuple):
     parts: int
     scratch_bytes: int
     work: int
+    steals: int = False
     team: int = 1
     parallel_for: int = 0
     get_numba_threads: int = 0
@@ -68,8 +74,13 @@ def launcher(
     cycles: float,
     threads: int,
     scratch_bytes: int = 0,
+    steals: bool = False,
 ) -> Callable[..., None]:
-    """A function that runs the kernel, without the GIL, on the addresses of pointers to these dtypes."""
+    """A function that runs the kernel, without the GIL, on the addresses of pointers to these dtypes.
+
+    Each thread has an even run of the jobs. With `steals`, one that finishes early goes on to the others' runs, which
+    pays if the cores differ in speed and each job is long.
+    """
     assert len(dtypes) <= MAX_POINTERS
     packed = Packed(geometry)
     pointers = [pointer_type(np.dtype(dtype)) for dtype in dtypes]
@@ -81,7 +92,8 @@ def launcher(
     if parts > 1:
         # The team keeps its size whatever the work, because OpenMP ends the threads that a smaller team leaves out.
         start, pool = _thread_pool()
-        frame = _Frame(*frame[:6], min(threads, numba.config.NUMBA_NUM_THREADS), *pool)
+        steals = steals and parts <= _MOST_THIEVES and parts < jobs < cycles / _LEAST_STOLEN
+        frame = _Frame(*frame[:6], steals, min(threads, numba.config.NUMBA_NUM_THREADS), *pool)
     layout = struct.Struct(f"{len(frame) + 1 + len(dtypes)}q{8 * (MAX_POINTERS - len(dtypes))}x")
     pack = partial(layout.pack, *frame)
 
@@ -108,22 +120,38 @@ def _call_kernel(frame: Any, share: Pointer) -> None:
 
 
 def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> None:
-    """The loop that Numba's thread pool runs. Its one "array" starts at 0 with step 1, so it counts the parts."""
-    share, stack = local("int64", 3), address(local("uint8", _STACK_BYTES))
+    """The loop that Numba's thread pool runs. Its one "array" starts at 0 with step 1, so it counts the parts.
+
+    After that step, `steps` holds the next job of each part, for a launch that steals.
+    """
+    stack = address(local("uint8", _STACK_BYTES))
     for part in range(first_part[0], first_part[0] + count[0]):
-        share[0] = frame.jobs * part // frame.parts
-        share[1] = frame.jobs * (part + 1) // frame.parts
-        share[2] = frame.scratch + part * frame.scratch_bytes if frame.scratch else stack
-        _call_kernel(frame, share)
+        scratch, previous = frame.scratch + part * frame.scratch_bytes if frame.scratch else stack, -1
+        if not frame.steals:
+            first, last = frame.jobs * part // frame.parts, frame.jobs * (part + 1) // frame.parts
+            _call_kernel(frame, words((first, last, scratch, previous)))
+            continue
+        for turn in range(frame.parts):
+            owner = (part + turn) % frame.parts
+            end = frame.jobs * (owner + 1) // frame.parts
+            while True:
+                job = take_next(steps + _LINE * (1 + owner))
+                if job >= end:
+                    break
+                _call_kernel(frame, words((job, job + 1, scratch, previous)))
+                previous = job
 
 
 def _start(frame: Any) -> None:
-    loop = words((0, frame.parts, 1))
+    loop, steps = words((0, frame.parts)), local("int64", _COUNTER_WORDS)
+    steps[0] = 1
+    for part in range(frame.parts * frame.steals):
+        steps[_LINE * (1 + part)] = frame.jobs * part // frame.parts
     if frame.parts == 1:
-        call(frame.work, loop, loop + 1, loop + 2, frame)
+        call(frame.work, loop, loop + 1, steps, frame)
     else:
         before = call(frame.get_numba_threads)  # a launch overwrites the caller's `numba.get_num_threads()`
-        call(frame.parallel_for, frame.work, loop, loop + 1, loop + 2, address(frame), 0, 1, frame.team)
+        call(frame.parallel_for, frame.work, loop, loop + 1, steps, address(frame), 0, 1, frame.team)
         call(frame.set_numba_threads, before)
 
 

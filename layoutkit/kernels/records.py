@@ -41,7 +41,7 @@ class Packed:
 @cache
 def pointer_type(dtype: np.dtype[Any]) -> types.Type:
     if dtype.names:
-        return RecordType("Row", dict.fromkeys(dtype.names, types.int64))
+        return RecordType("Row", dict.fromkeys(dtype.names, types.int64), is_table=True)
     return PointerType(from_dtype(dtype))
 
 

@@ -83,3 +83,11 @@ def test_narrow_panels_are_folded(tag, reads, writes, groups):
 
 def test_one_long_axis_is_cut_into_boxes():
     assert_exact((1, 2, 9001), (3, 2, 40), "ncw", padding="same")
+
+
+@pytest.mark.parametrize("threads", [2, 3, 70])
+def test_each_job_is_done_once_when_threads_take_over_from_each_other(set_threads, threads):
+    set_threads(threads)
+    x, w, y = integers((3, 40, 40, 40), 0), integers((200, 40, 1, 1), 1), integers((3, 200, 40, 40), 2)
+    out = lk.conv(stored(x, "nhwc"), w, out=stored(y, "nhwc"), req="add", backend="numba")
+    np.testing.assert_array_equal(out, y + reference.conv(x, w))

@@ -30,6 +30,7 @@ from layoutkit.kernels.simd import (
     Tile,
     at_most,
     convert,
+    fetched,
     load_rows,
     pointer_to,
     unrolled,
@@ -124,6 +125,7 @@ def _whole_tiles(
     fold: int, g: Any, p: Any, first: Tile, last: Tile, steps: Offsets, depth: Tile, runs: Tile, cursor: Offsets
 ) -> Tile:
     """Do the whole tiles of these panels, straight from registers to the result. Return how many pixels they cover."""
+    g, p = fetched(g), fetched(p)
     ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, Variable(p.pixels * 0)
     for vectors in range(2, VECTORS + 1) if fold == 1 else [VECTORS // fold]:
         with when(g.panels.width == vectors * lanes):

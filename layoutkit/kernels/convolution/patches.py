@@ -32,6 +32,9 @@ from layoutkit.placement import Placement
 from layoutkit.problems import Conv
 
 _MOST_PIXELS = 2048  # in a box, so that its lists stay small beside its data
+_JOBS_EACH = 8  # so that a faster thread can take over some of a slower one's
+_LEAST_JOB = 40_000  # cycles; a smaller box would not be worth listing
+_LEAST_PIXELS = 96, 640  # for a box with one tap, and for one with borders, whose patches would get too small
 _IMBALANCE = 1.04  # how much more than an even share the busiest thread may have
 
 
@@ -126,10 +129,11 @@ def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: O
         source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
         _repeat(sources, 1, pixels.value, stop - skipped, source, segment.source_step, axis.source_stride)
         _repeat(results, 1, pixels.value, stop - skipped, result, segment.step, axis.result_stride)
-        _repeat(taps, 2, tap_count.value, segment.taps, 0, segment.source_tap_step, axis.source_stride)
-        _repeat(taps + 1, 2, tap_count.value, segment.taps, segment.tap, segment.tap_step, axis.weight_stride)
+        own_taps = segment.taps * (stop > skipped)  # most patches of a box are empty, and should cost little
+        _repeat(taps, 2, tap_count.value, own_taps, 0, segment.source_tap_step, axis.source_stride)
+        _repeat(taps + 1, 2, tap_count.value, own_taps, segment.tap, segment.tap_step, axis.weight_stride)
         pixels.value *= stop - skipped
-        tap_count.value *= segment.taps
+        tap_count.value *= own_taps
     return pixels.value, tap_count.value
 
 
@@ -155,7 +159,11 @@ def plan_walk(
     sizes = [axis.window.size if transposed else axis.window.out for axis in axes]
     # Where the routine sums over pixels, the boxes set the order of the sums, so they must not depend on the threads.
     sharing = (1, work.slabs) if work.slabs else (work.slices, parts_for(work.cycles, threads))
-    boxes = _boxes(sizes, min(work.box_pixels, _MOST_PIXELS), *sharing)
+    most_pixels = min(work.box_pixels, _MOST_PIXELS)
+    if not work.slabs and sharing[1] > 1:
+        jobs = min(_JOBS_EACH * sharing[1], work.cycles / _LEAST_JOB)
+        most_pixels = min(most_pixels, max(int(prod(sizes) * work.slices / jobs), _LEAST_PIXELS[conv.taps > 1]))
+    boxes = _boxes(sizes, most_pixels, *sharing)
     slabs = work.slabs or prod(boxes)
     assert slabs <= prod(boxes)
 
@@ -181,6 +189,7 @@ def plan_walk(
         jobs=slabs * work.slices,
         cycles=work.cycles,
         threads=threads,
+        steals=True,
         scratch_bytes=16 * (pixels + taps) + work.scratch_per_pixel * pixels + work.scratch_bytes,
     )
 

@@ -14,6 +14,7 @@ from layoutkit.kernels.simd.access import (
     store,
     store_rows,
     stream_rows,
+    take_next,
     words,
 )
 from layoutkit.kernels.simd.arithmetic import (
@@ -78,6 +79,7 @@ __all__ = [
     "store_rows",
     "stream_rows",
     "sum_lanes",
+    "take_next",
     "unrolled",
     "when",
     "where",

@@ -85,6 +85,12 @@ def fence() -> None:
 
 
 @unrolled
+def take_next(counter: Pointer) -> Tile:
+    """Add one to a counter that threads share, and return what it held."""
+    return Tile(counter.dtype, [builder().atomic_rmw("add", counter.address, integer(1), "monotonic")])
+
+
+@unrolled
 def prefetch(pointer: Pointer, level: int = 1) -> None:
     """Start fetching a line into the cache of this level. Any address is safe."""
     line = builder().bitcast(pointer.address, cgutils.voidptr_t)

@@ -30,8 +30,8 @@ class PointerType(types.CPointer):
 
 
 class RecordType(types.Type):
-    def __init__(self, label: str, fields: dict[str, types.Type]) -> None:
-        self.label, self.fields = label, fields
+    def __init__(self, label: str, fields: dict[str, types.Type], is_table: bool = False) -> None:
+        self.label, self.fields, self.is_table = label, fields, is_table
         super().__init__(label)
 
     @property

@@ -63,7 +63,9 @@ def in_register(pointer: Pointer) -> Pointer:
 def fetched(record: Any) -> Any:
     """The record with all of its fields read now, so that a loop full of branches does not read them again."""
     fields = {name: getattr(record, name) for name in record._kind.fields}
-    return SimpleNamespace(**{name: fetched(x) if isinstance(x, Record) else x for name, x in fields.items()})
+    return SimpleNamespace(
+        **{name: fetched(x) if isinstance(x, Record) and not x._kind.is_table else x for name, x in fields.items()}
+    )
 
 
 @unrolled

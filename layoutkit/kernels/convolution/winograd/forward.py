@@ -74,11 +74,13 @@ def _kernel(m: int) -> Callable[..., None]:
         share: Share, g: Winograd, x: Pointer, w: Pointer, bias: Pointer, residual: Pointer, y: Pointer
     ) -> None:
         inputs, products, stacks = share.scratch, share.scratch + g.input_size, -(-g.result.total // g.stack)
+        transformed = share.previous // g.panels.number
         for job in range(share.first, share.last):
             block, panel = job // g.panels.number, job % g.panels.number
             first = stacks * block // g.blocks * g.stack
             tiles = min(stacks * (block + 1) // g.blocks * g.stack, g.result.total) - first
-            if job == share.first or panel == 0:
+            if block != transformed:
+                transformed = block
                 call(
                     g.transform,
                     g.source,
@@ -142,6 +144,7 @@ def plan_winograd(task: Correlation, method: Method, cycles: float) -> Plan:
         jobs=blocks * panels.number,
         cycles=cycles,
         threads=task.threads,
+        steals=True,
         scratch_bytes=(geometry.input_size + points * geometry.product_step) * itemsize,
     )
     return replace(task.plan(run, source, method.weights, y, method.name), packings=method.packings)

@@ -64,6 +64,7 @@ def winograd_gradient(
     xs = share.scratch
     dys = xs + POINTS * g.x_step
     sums = dys + POINTS * g.dy_step
+    transformed = share.previous // row_jobs
     for job in range(share.first, share.last):
         copy, first = job // row_jobs, job % row_jobs * g.rows
         slab, panel = copy // g.panels.number, copy % g.panels.number
@@ -72,7 +73,8 @@ def winograd_gradient(
         for start in range(begin, end, g.block):
             tiles = min(g.block, end - start)
             call(g.transform_x, g.x, x, start, tiles, first, rows, xs, g.tile_offsets, 1, g.x_step)
-            if job == share.first or first == 0 or tiles < end - begin:  # or else the last job left it
+            if copy != transformed or tiles < end - begin:
+                transformed = copy
                 call(g.transform_dy, g.dy, dy, start, tiles, panel * width, channels, dys, g.dy_offsets, 1, g.dy_step)
             for point in range(POINTS):
                 left, right = (
@@ -136,6 +138,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
         jobs=jobs,
         cycles=cycles,
         threads=task.threads,
+        steals=True,
         scratch_bytes=POINTS * sum(steps) * itemsize,
     )
     direct = gradient_by_slabs(task, weights, slabs)
