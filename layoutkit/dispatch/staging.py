@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from layoutkit import views
@@ -46,10 +47,12 @@ class Stager(NamedTuple):
         stager = self._replace(repacks_weights=name == "w" and not given.constant)
         stage, name = None, f"the constant {name}" if given.constant else name
         if not serves(given, wanted):
-            copy = stager.copy(given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}")
+            copy = stager._input_copy(
+                given, wanted, f"{name} is {given.describe()}, but is needed as {wanted.describe()}"
+            )
             stage = Stage(wanted.key, wanted.span[1], copy)
         elif wanted.has_padding and self.choice.plan.reads_padding:
-            copy = stager.copy(given, wanted, f"the padding of {name} is read, so it must be zero")
+            copy = stager._input_copy(given, wanted, f"the padding of {name} is read, so it must be zero")
             stage = Stage(wanted.key, wanted.span[1], copy)
         if packing is None:
             return stage
@@ -57,6 +60,11 @@ class Stager(NamedTuple):
         facts = {"inputs": (wanted.describe(),), "outputs": ("packed",), "problem": dims(given.shape), "reason": reason}
         pack = stager._hidden(packing.run, self.choice, **facts)
         return Stage(packing.key, packing.nbytes, pack if stage is None else _chain(stage.copy, stage.nbytes, pack))
+
+    def _input_copy(self, source: Placement, destination: Placement, cause: str) -> Copy:
+        """A constant has usually kept the form from an earlier call, so its copy is planned only if it is needed."""
+        plan = partial(self.copy, source, destination, cause)
+        return (lambda *addresses: plan()(*addresses)) if source.constant else plan()
 
     def copy(self, source: Placement, destination: Placement, cause: str, add: bool = False) -> Copy:
         """A copy in logical order between two placements of equal size."""
