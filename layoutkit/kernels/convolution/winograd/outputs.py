@@ -34,7 +34,7 @@ from layoutkit.kernels.simd import (
 from layoutkit.kernels.simd.loops import Variable, loop
 
 # By m: how far a channel's squared products may add up to more than the square of a pixel's loudest channel.
-_RISK = {2: 3e5, 4: 3e3}
+_RISK = {2: 3e5, 4: 1e3}
 
 
 class Taps(NamedTuple):
