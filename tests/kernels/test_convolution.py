@@ -76,7 +76,9 @@ def test_groups_of_each_size(tag, size):
 
 
 @pytest.mark.parametrize("tag", ["nhwc", "nChw8c"])
-@pytest.mark.parametrize(("reads", "writes", "groups"), [(12, 9, 1), (44, 29, 1), (16, 16, 3), (32, 32, 2), (6, 8, 1)])
+@pytest.mark.parametrize(
+    ("reads", "writes", "groups"), [(12, 9, 1), (44, 29, 1), (16, 16, 3), (32, 32, 2), (6, 8, 1), (8, 90, 2)]
+)
 def test_narrow_panels_are_folded(tag, reads, writes, groups):
     assert_exact((2, reads * groups, 19, 23), (writes * groups, reads, 3, 3), tag, padding=1, groups=groups)
 

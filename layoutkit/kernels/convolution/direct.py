@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from math import ceil
+from math import ceil, gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,6 @@ from layoutkit.kernels.convolution.product import (
     Panels,
     multiply,
     multiply_into,
-    panel_width,
     panels_of,
 )
 from layoutkit.kernels.launch import parts_for
@@ -227,8 +226,11 @@ def plan_direct(task: Correlation) -> Plan:
 
 
 def _fold(task: Correlation, source: Placement) -> int:
-    """As many as fill the registers, if that many channels of the source always lie side by side."""
-    fold = VECTORS * host.lanes_of(source.dtype) // panel_width(task.writes, source.dtype)
+    """The least fold whose panels are all full, if that many channels of the source always lie side by side."""
+    vectors = -(-task.writes // host.lanes_of(source.dtype))
+    fold = VECTORS // gcd(vectors, VECTORS)
+    if fold == VECTORS and vectors > 1:  # panels of one register would read the source too often
+        return 1
     return fold if task.reads % fold == 0 and lies_in_pieces(source, task.reads, fold) else 1
 
 

@@ -22,7 +22,10 @@ from layoutkit.kernels.simd import (
     at_most,
     call,
     convert,
+    lane_numbers,
+    load,
     pointer_to,
+    store,
     unrolled,
     when,
     words,
@@ -99,7 +102,7 @@ def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual:
     sources = pointer_to("int64", share.scratch)
     results = sources + g.pixels
     taps = results + g.pixels
-    scratch = taps + 2 * g.taps
+    scratch = taps + 4 * g.taps
     for job in range(share.first, share.last):
         slab, slice, fresh = job // g.slices, job % g.slices, 1
         for index in range(g.boxes * slab // g.slabs * g.patches, g.boxes * (slab + 1) // g.slabs * g.patches):
@@ -116,7 +119,8 @@ def walk(share: Share, g: Walk, x: Pointer, w: Pointer, bias: Pointer, residual:
 @unrolled
 def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: Offsets) -> tuple[Tile, Tile]:
     """Fill the lists, one axis at a time, and return the numbers of pixels and of taps."""
-    sources[0] = results[0] = taps[0] = taps[1] = 0
+    tap_sources, tap_weights = taps + 2 * g.taps, taps + 3 * g.taps
+    sources[0] = results[0] = tap_sources[0] = tap_weights[0] = 0
     boxes_left, patches_left = map(Variable, divide(index, g.patches))
     pixels, tap_count = Variable(convert(1, "int64")), Variable(convert(1, "int64"))
     for position in loop(0, AXES):
@@ -127,28 +131,31 @@ def _list_patch(g: Any, index: Tile, sources: Offsets, results: Offsets, taps: O
         edges = [at_least(axis.size * edge / axis.boxes - segment.first, 0) for edge in (box, box + 1)]
         skipped, stop = (at_most((edge + segment.step - 1) / segment.step, segment.length) for edge in edges)
         source, result = segment.source + skipped * segment.source_step, segment.first + skipped * segment.step
-        _repeat(sources, 1, pixels.value, stop - skipped, source, segment.source_step, axis.source_stride)
-        _repeat(results, 1, pixels.value, stop - skipped, result, segment.step, axis.result_stride)
+        _repeat(sources, pixels.value, stop - skipped, source, segment.source_step, axis.source_stride)
+        _repeat(results, pixels.value, stop - skipped, result, segment.step, axis.result_stride)
         own_taps = segment.taps * (stop > skipped)  # most patches of a box are empty, and should cost little
-        _repeat(taps, 2, tap_count.value, own_taps, 0, segment.source_tap_step, axis.source_stride)
-        _repeat(taps + 1, 2, tap_count.value, own_taps, segment.tap, segment.tap_step, axis.weight_stride)
+        _repeat(tap_sources, tap_count.value, own_taps, 0, segment.source_tap_step, axis.source_stride)
+        _repeat(tap_weights, tap_count.value, own_taps, segment.tap, segment.tap_step, axis.weight_stride)
         pixels.value *= stop - skipped
         tap_count.value *= own_taps
+    for tap in loop(0, tap_count.value):
+        taps[2 * tap], taps[2 * tap + 1] = tap_sources[tap], tap_weights[tap]
     return pixels.value, tap_count.value
 
 
-def _repeat(offsets: Offsets, spacing: int, length: Tile, times: Tile, start: Any, step: Tile, stride: Tile) -> None:
+def _repeat(offsets: Offsets, length: Tile, times: Tile, start: Any, step: Tile, stride: Tile) -> None:
     """Add an outer axis to a list of offsets. The first copy is written last, since all are made from it."""
+    lanes = offsets.lanes
     with when(length == 1):
-        first = offsets[0] + start * stride
-        for copy in loop(0, times):
-            offsets[copy * spacing] = first + copy * step * stride
+        first = convert(lane_numbers(lanes), offsets) * (step * stride) + (offsets[0] + start * stride)
+        for copy in loop(0, times, lanes):
+            store(offsets + copy, first + copy * step * stride, times - copy)
     with when((length > 1) & ((times != 1) | (start * stride != 0))):
         for countdown in loop(0, times):
             copy = times - 1 - countdown
-            shift, destination = (start + copy * step) * stride, offsets + copy * length * spacing
-            for i in loop(0, length * spacing, spacing):
-                destination[i] = offsets[i] + shift
+            shift, destination = (start + copy * step) * stride, offsets + copy * length
+            for i in loop(0, length, lanes):
+                store(destination + i, load(offsets + i, None, length - i) + shift, length - i)
 
 
 def plan_walk(
@@ -190,7 +197,7 @@ def plan_walk(
         cycles=work.cycles,
         threads=threads,
         steals=True,
-        scratch_bytes=16 * (pixels + taps) + work.scratch_per_pixel * pixels + work.scratch_bytes,
+        scratch_bytes=16 * (pixels + 2 * taps) + work.scratch_per_pixel * pixels + work.scratch_bytes,
     )
 
 

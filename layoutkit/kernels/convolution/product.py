@@ -69,6 +69,8 @@ def panel_width(channels: int, dtype: np.dtype[Any]) -> int:
 
 def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
     data, width = pointer_type(dtype), panel_width(channels, dtype)
+    if fold > 1:
+        width = VECTORS // fold * host.lanes_of(dtype)
     address = compiled(_product(fold), data, *[int64] * 4, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64)
     return Panels(channels, -(-channels // width), width, address, np.zeros(2, np.int64))
 
@@ -102,9 +104,8 @@ def multiply(
     for run in loop(0, run_count):
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
         for k in loop(0, unrolled_depth, unroll) if height >= TALL else ():
-            with when(ahead_step):
-                for later in range(0, unroll, 1 if registers == VECTORS else unroll):
-                    prefetch(ahead_start + (run * depth + k + later) * ahead_step, 2)
+            for line in loop(0, unroll * ahead_step, host.LINE_BYTES * x.lanes // host.VECTOR_BYTES):
+                prefetch(ahead_start + (run * depth + k) * ahead_step + line, 2)
             if lead is not None:
                 with when(lead):
                     for source in sources:
