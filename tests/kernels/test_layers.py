@@ -165,3 +165,9 @@ def test_a_small_mean_is_accurate_whatever_comes_first(tag):
     x[:, :, 0, 0] = 4
     mean = results("batch_norm_training", lk.tensor(x, tag))[1]
     np.testing.assert_allclose(mean, x.mean((0, 2, 3), "float64"), rtol=0, atol=1.5e-7)
+
+
+def test_a_gradient_that_is_constant_in_each_channel_vanishes_through_the_statistics():
+    x, dy = np.full((1, 7), 0.3, "float32"), np.linspace(-3000, 7000, 7, dtype="float32")[None]
+    dx, _, _ = lk.batch_norm_training_backward(dy, x, backend="numba")
+    np.testing.assert_array_equal(dx, 0)

@@ -87,12 +87,13 @@ class Band(NamedTuple):
 
 
 class Factors(NamedTuple):
-    """For each channel. y = (x - centre) * gain + offset; through the statistics, dx is that plus dy * dy_gain."""
+    """For each channel. y = (x - centre) * gain + offset, and dx is that plus (dy - dy_centre) * dy_gain."""
 
     centre: Any
     gain: Any
     offset: Any
     dy_gain: Any
+    dy_centre: Any = None
 
 
 def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
@@ -215,7 +216,9 @@ def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tu
         return Factors(centre, scale, convert(given(p.beta), scale) - lost * scale, None), (mean, var)
     dbeta, dgamma = sums[2], (sums[3] - drift * sums[2]) * inverse_spread
     gain = -scale * inverse_spread * dgamma * weight
-    return Factors(centre, gain, -scale * dbeta * weight - lost * gain, scale), (dgamma, dbeta)
+    dy_centre = convert(dbeta * weight, p.x)
+    dy_lost = dbeta * weight - convert(dy_centre, dbeta)
+    return Factors(centre, gain, -scale * dy_lost - lost * gain, scale, dy_centre), (dgamma, dbeta)
 
 
 def _apply(
@@ -226,7 +229,7 @@ def _apply(
     for column in columns_of(
         g.sweep, lanes_of(p.x), *band, *pixels, where(g.sweep.run > lanes_of(p.x), _STINT, g.sweep.pixels)
     ):
-        centre, gain, offset, dy_gain = map(column.spread, tables)
+        centre, gain, offset, dy_gain, dy_centre = map(column.spread, tables)
         for pixel, count, _ in column.vectors():
             if reads_x:
                 with when(mode == STREAM):
@@ -234,7 +237,7 @@ def _apply(
                 value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
             if p.dy is not None:
                 dy = column.read(p.dy, g.dy, pixel, count)
-                value = fma(dy, dy_gain, value) if reads_x else dy * dy_gain
+                value = fma(dy - dy_centre, dy_gain, value) if reads_x else dy * dy_gain
             deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, mode)
 
 
