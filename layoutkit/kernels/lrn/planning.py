@@ -71,7 +71,10 @@ def _plan(request: Request[Problem], problem: Lrn, given: list[Placement]) -> Pl
         starts = channel_offsets(operand, lanes // pieces, ceil_div(channels, lanes) * pieces)
         return Strides(image, patch * pixel, pixel, starts)
 
-    aligned = fills_lines(result, *strides(result)[::2]) if planar else holds_whole_vectors(result, lanes // pieces)
+    if planar:  # a register goes to each of several planes, and streaming only part of a line is very slow
+        aligned = host.VECTOR_BYTES == host.LINE_BYTES and fills_lines(result, *strides(result)[::2])
+    else:
+        aligned = holds_whole_vectors(result, lanes // pieces)
     patches, backward = ceil_div(pixels, patch), len(inputs) == 2
     geometry = Geometry(
         x=strides(inputs[0]),
