@@ -3,6 +3,7 @@ import pytest
 
 import layoutkit as lk
 from layoutkit.cases import examples, random_cases
+from layoutkit.onednn import availability
 from layoutkit.parity import Unchecked, check_cases
 from tests import reference, support
 from tests.support import normal, stored
@@ -21,7 +22,12 @@ def test_a_function_of_several_operations_agrees():
     assert report.ok
     assert 0 < report.max_error < 1e-4
     assert "each of its 3 operations agrees" in str(report)
-    assert not lk.cross_check(block, X, W, atol=0)
+
+
+@pytest.mark.parametrize(("tolerance", "agrees"), [({}, True), ({"atol": 0}, False)])
+def test_a_given_tolerance_replaces_the_default(tolerance, agrees):
+    scales = iter([1, 1 + 2**-22])
+    assert lk.cross_check(lambda x: lk.sum([x], [next(scales)]), X, **tolerance).ok == agrees
 
 
 def test_the_whole_runs_are_compared_too():
@@ -97,6 +103,8 @@ def test_adding_a_saturated_value_is_a_known_difference():
 
 
 def test_float64_finds_the_drift_in_onednns_statistics():
+    if not str(availability().version).startswith("3.2."):
+        pytest.skip("only oneDNN 3.2 is known to drift on this input")
     report = lk.cross_check(lk.batch_norm_training, normal(8, 2, 200, 200) + np.float32(1e4))
     assert "float64 says that onednn is off" in str(report)
     assert "oneDNN's batch statistics drift" in str(report)
