@@ -98,8 +98,8 @@ def multiply(
 
     def add_step(tile: Tile, sources: list[Pointer], panel: Pointer, k: Tile) -> Tile:
         weights, step = load_rows(panel + k * width, w.lanes, registers), steps[k]
-        factors = [_repeated(source + step, fold) for source in sources]
-        return stack(*[fma(weights, factors[row], _row(tile, row, registers)) for row in range(height)])
+        factors = (_repeated(source + step, fold) for source in sources)  # each is loaded only when its row is due
+        return stack(*[settled(fma(weights, factor, _row(tile, row, registers))) for row, factor in enumerate(factors)])
 
     for run in loop(0, run_count):
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
@@ -112,7 +112,7 @@ def multiply(
                         prefetch(source + (steps[k] + lead), 2)
             tile = sums.value
             for later in range(unroll):
-                tile = settled(add_step(tile, sources, panel, k + later))
+                tile = add_step(tile, sources, panel, k + later)
             sums.value = tile
         for k in loop(unrolled_depth, depth):
             sums.value = add_step(sums.value, sources, panel, k)

@@ -47,11 +47,9 @@ def settled(tile: Tile) -> Tile:
     """The same tile, but computed by now. It stops LLVM from reordering a tight loop until its registers spill."""
     if not host.AVX and not host.ARM:
         return tile
-    kinds, letter = [register.type for register in tile.registers], "w" if host.ARM else "v"
-    constraints = ",".join([f"={letter}"] * tile.rows + [str(row) for row in range(tile.rows)])
-    signature = ir.FunctionType(ir.LiteralStructType(kinds), kinds)
-    result = builder().asm(signature, "", constraints, tile.registers, side_effect=True)
-    return Tile(tile.dtype, [builder().extract_value(result, row) for row in range(tile.rows)])
+    signature = ir.FunctionType(tile.registers[0].type, [tile.registers[0].type])
+    constraints = "=w,0" if host.ARM else "=v,0"
+    return Tile(tile.dtype, [builder().asm(signature, "", constraints, [x], side_effect=True) for x in tile.registers])
 
 
 def in_register(pointer: Pointer) -> Pointer:
