@@ -48,10 +48,21 @@ def _compile(function: FunctionType, argument_types: tuple[types.Type, ...]) -> 
 class _Library(JITCodeLibrary):
     """Optimises once, not three times, and leaves loops as written: kernels vectorise and unroll for themselves."""
 
+    def add_ir_module(self, module: Any) -> None:
+        """Lets the kernel be inlined into Numba's C wrapper, whose copy of the arguments would stall each call."""
+        if module.name == "cfunc_wrapper":
+            for instruction in module.functions[1].blocks[0].instructions:
+                getattr(instruction, "attributes", set()).discard("noinline")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if not function.is_declaration and not function.name.startswith("cfunc."):
+                function.linkage = llvm.Linkage.internal
+                function.add_function_attribute("alwaysinline")
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization = tuning.loop_interleaving = tuning.loop_unrolling = False
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)

@@ -23,13 +23,14 @@ from layoutkit.memory import Block
 
 MAX_POINTERS = 10
 CYCLES_PER_THREAD = 7_000  # a little more than it costs to wake a thread and wait for it; less work stays serial
+IMBALANCE = 1.04  # how much more than an even share the busiest thread may have
 _LEAST_STOLEN = 3_000  # cycles in a job
 _MOST_THIEVES = 64
 _LINE = 8  # words; each thread's counter has a cache line to itself
 _COUNTER_WORDS = _LINE * (1 + _MOST_THIEVES)
 _STACK_BYTES = 16 * 1024
 STACK_SCRATCH_BYTES = _STACK_BYTES  # scratch memory up to this size costs no allocation
-_SCRATCH_ALIGNMENT = 4096  # prefetchers run to the end of a page, so threads do not share one
+_PAGE = 4096  # prefetchers run to the end of a page, so threads' scratch memory must not share one
 
 
 class Share(NamedTuple):
@@ -86,7 +87,7 @@ def launcher(
     pointers = [pointer_type(np.dtype(dtype)) for dtype in dtypes]
     entry = compiled(kernel, declared_type(Share, pointers[0]), packed.kind, *pointers)
     parts = max(1, min(jobs, parts_for(cycles, threads)))
-    scratch_bytes += -scratch_bytes % _SCRATCH_ALIGNMENT
+    scratch_bytes += -scratch_bytes % _PAGE
     start, work = _entry_points()
     frame = _Frame(entry, packed.address, jobs, parts, scratch_bytes, work)
     if parts > 1:
@@ -105,8 +106,8 @@ def launcher(
     else:
 
         def run(*addresses: int) -> None:
-            scratch = Block(parts * scratch_bytes)
-            start(pack(scratch.address, *addresses))
+            scratch = Block(parts * scratch_bytes + _PAGE)
+            start(pack(scratch.address + -scratch.address % _PAGE, *addresses))
 
     vars(run)["geometry"] = packed  # keeps its memory alive
     return run

@@ -1,5 +1,7 @@
 """The paths of the convolution kernels that small random cases do not reach."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 import layoutkit as lk
 from layoutkit import dispatch
 from layoutkit.kernels import host
+from layoutkit.kernels.convolution import direct
 from layoutkit.kernels.convolution.axes import segments_of
 from layoutkit.problems.window import slide
 from tests import reference
@@ -81,6 +84,25 @@ def test_groups_of_each_size(tag, size):
 )
 def test_narrow_panels_are_folded(tag, reads, writes, groups):
     assert_exact((2, reads * groups, 19, 23), (writes * groups, reads, 3, 3), tag, padding=1, groups=groups)
+
+
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c"])
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((1, 48, 7, 7), (112, 48, 5, 5), {"padding": 2}),
+        ((2, 70, 5, 8), (93, 70, 3, 3), {"padding": 1}),
+        ((1, 128, 9, 7), (200, 128, 3, 3), {"padding": ((2, 1), (0, 3)), "stride": 2}),
+        ((1, 160, 6, 7), (64, 80, 3, 5), {"padding": 4, "dilation": (1, 2), "groups": 2}),
+    ],
+    ids=str,
+)
+def test_small_padded_images_go_tap_by_tap(monkeypatch, tag, x_shape, w_shape, options):
+    launches = Mock(wraps=direct.launch_by_taps)
+    monkeypatch.setattr(direct, "launch_by_taps", launches)
+    dispatch.clear_plans()
+    assert_exact(x_shape, w_shape, tag, **options)
+    assert launches.called
 
 
 def test_one_long_axis_is_cut_into_boxes():

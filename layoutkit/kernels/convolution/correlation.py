@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import as_vectors
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Plan, Target
 from layoutkit.problems import Conv
@@ -36,6 +38,12 @@ class Correlation:
     def leading(self) -> list[int]:
         """The padding before each axis of the source. If transposed: for stride 1, with the taps reversed."""
         return [window.span - 1 - window.before if self.transposed else window.before for window in self.conv.windows]
+
+    @property
+    def direct_cycles(self) -> float:
+        """At two multiply-adds of a whole register in each cycle."""
+        conv, registers = self.conv, ceil_div(self.writes, host.lanes_of(self.conv.dtype))
+        return conv.out_pixels * (conv.taps * self.reads + 8) * conv.groups * registers / 2
 
     def destination(self, group: int) -> Placement:
         """Where the result is computed. A residual is read with the same strides, so it may have to follow."""

@@ -14,6 +14,7 @@ from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import ROWS, VECTORS
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.simd import (
     Tile,
     fma,
@@ -100,8 +101,8 @@ def plan_depthwise(task: Correlation, size: int) -> Plan:
     epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))
     geometry = Depthwise(channels_of(source, channels), channels, slice_channels, conv.taps, epilogue)
     pixel_bytes = (source.size + y.size) * conv.dtype.itemsize * slice_channels / y.size
-    cycles = conv.out_pixels * -(-channels // lanes) * (conv.taps * size / 2 + 6)
+    cycles = conv.out_pixels * ceil_div(channels, lanes) * (conv.taps * size / 2 + 6)
     box_pixels = max(int(host.L2_BYTES * _CACHE_SHARE / pixel_bytes), 4 * ROWS)
-    work = Work(_convolve_patch(size), geometry, size * lanes, -(-channels // slice_channels), box_pixels, cycles)
+    work = Work(_convolve_patch(size), geometry, size * lanes, ceil_div(channels, slice_channels), box_pixels, cycles)
     run = plan_walk(conv, task.transposed, source, y, work, task.threads)
     return task.plan(run, source, lane_weights(conv, size, task.transposed), y, "depthwise")

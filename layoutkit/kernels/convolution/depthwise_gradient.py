@@ -9,6 +9,7 @@ from layoutkit.kernels.convolution.channels import Channels, channels_of, load_c
 from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.patches import Patch, Work
 from layoutkit.kernels.convolution.slabs import Gradient
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -69,7 +70,7 @@ def _add_products(size: int, g: Any, p: Any, first: Tile, x: Pointer, sums: Poin
 
 def plan_depthwise_gradient(task: Gradient, size: int) -> Plan:
     conv, channels, lanes = task.conv, task.conv.in_channels, host.lanes_of(task.conv.dtype)
-    weights, slices = lane_weights(conv, size), -(-channels // lanes)
+    weights, slices = lane_weights(conv, size), ceil_div(channels, lanes)
     slabs = task.slabs(weights)
     geometry = DepthwiseGradient(channels_of(task.x, channels), channels_of(task.dy, channels), channels, conv.taps)
     cycles, box_pixels = conv.out_pixels * conv.taps * size * slices, host.L1_BYTES // 3 // host.VECTOR_BYTES

@@ -1,7 +1,7 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from math import ceil, gcd
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.channels import as_elements, lies_in_pieces
 from layoutkit.kernels.convolution.correlation import Correlation, panel_weights
-from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish, prefetch_result
+from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish, finish_rows, prefetch_result
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import (
     ROWS,
@@ -21,16 +21,17 @@ from layoutkit.kernels.convolution.product import (
     multiply,
     multiply_into,
     panels_of,
+    share_evenly,
 )
+from layoutkit.kernels.convolution.taps import goes_by_taps, launch_by_taps
 from layoutkit.kernels.launch import parts_for
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import Offsets, Table, table
 from layoutkit.kernels.simd import (
-    Pointer,
     Tile,
     at_most,
     convert,
     fetched,
-    load_rows,
     pointer_to,
     unrolled,
     when,
@@ -49,7 +50,7 @@ _RESULT_SHARE = 1 / 8
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
 _LEAD = 2  # tiles, for prefetching
 _SHALLOW = 32  # a loop of fewer steps than this is too short
-_WORTH_FOLDING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
+_WORTH_COMPILING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
 
 
 class Panel(NamedTuple):
@@ -106,7 +107,8 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
                     ahead = _fetch_next(g, p, cursor, left[3] * runs * (rows >= TALL))
                     multiply_into(g.panels, sums, start, rows, panel.channels, left, right, ahead)
                     if start + g.chunk >= g.depth:
-                        _finish_rows(g, p, sums, rows, panel, p.results + pixel)
+                        ends = p.bias, p.residual, p.y
+                        finish_rows(sums, width, rows, g.epilogue, panel.first, panel.channels, p.results + pixel, ends)
 
     return convolve_patch
 
@@ -166,34 +168,32 @@ def _join_taps(g: Any, p: Any, steps: Offsets) -> Tile:
     return joined
 
 
-@unrolled
-def _finish_rows(g: Any, p: Any, sums: Pointer, rows: Tile, panel: Any, results: Offsets) -> None:
-    """A short tile repeats its last row, which is then written more than once with the same values."""
-    picks, ends = [at_most(rows - 1, row) for row in range(ROWS)], (p.bias, p.residual, p.y)
-    sources, pixels = [row * g.panels.width for row in picks], [results[row] for row in picks]
-    for c in loop(0, panel.channels, sums.lanes):
-        finish(load_rows(sums + c, sources, ROWS), 1, g.epilogue, panel.first + c, panel.channels - c, pixels, ends)
-
-
-def direct_cycles(task: Correlation) -> float:
-    """At two multiply-adds of a whole register in each cycle."""
-    conv, lanes = task.conv, host.lanes_of(task.conv.dtype)
-    return conv.out_pixels * (conv.taps * task.reads + 8) * conv.groups * -(-task.writes // lanes) / 2
-
-
 def plan_direct(task: Correlation) -> Plan:
-    conv, itemsize = task.conv, task.conv.dtype.itemsize
-    source, y = as_elements(task.source), task.destination(task.writes)
-    cycles, pixels, room = direct_cycles(task), y.size // y.shape[1], host.L2_BYTES // itemsize
-    fold = _fold(task, source) if cycles > _WORTH_FOLDING else 1
-    panels, depth = panels_of(task.writes, conv.dtype, fold), task.reads // fold
+    conv, source, y = task.conv, as_elements(task.source), task.destination(task.writes)
+    is_large = task.direct_cycles > _WORTH_COMPILING
+    by_taps = is_large and goes_by_taps(task)
+    fold = _fold(task, source) if is_large else 1
+    if by_taps and task.reads < fold * _SHALLOW:  # adding up a folded tile would cost too much beside so few steps
+        fold = 1
+    steps = np.ascontiguousarray(source.axes[1].offsets()[::fold]).reshape(conv.groups, task.reads // fold)
+    panels = panels_of(task.writes, conv.dtype, fold)
+    epilogue = epilogue_of(y, task.writes, conv.activation, task.adds(y))
+    run = (launch_by_taps if by_taps else partial(_launch_by_patches, fold))(task, source, y, steps, panels, epilogue)
+    return task.plan(run, source, panel_weights(conv, panels.width, task.transposed, fold), y, "direct")
+
+
+def _launch_by_patches(
+    fold: int, task: Correlation, source: Placement, y: Placement, steps: Table, panels: Panels, epilogue: Epilogue
+) -> Callable[..., None]:
+    cycles = task.direct_cycles
+    conv, itemsize, depth = task.conv, task.conv.dtype.itemsize, steps.shape[1]
+    pixels, room = y.size // y.shape[1], host.L2_BYTES // itemsize
     panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.number
-    steps = np.ascontiguousarray(source.axes[1].offsets()[::fold]).reshape(conv.groups, depth)
     chunks = max(ceil(panel_size / (room * _PANEL_SHARE)), 1)
     shallow = chunks == 1 and 0 < depth < _SHALLOW and conv.taps > 1 and not np.ptp(steps - steps[:, :1], axis=0).any()
 
     # A slice's weights stay in cache while a box's pixels pass.
-    slices = -(-panel_count // max(int(room * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
+    slices = ceil_div(panel_count, max(int(room * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
     if conv.groups > 1 and source.axes[1].blocks:  # each group is then one stream through memory
         slices = max(slices, conv.groups)
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
@@ -205,7 +205,7 @@ def plan_direct(task: Correlation) -> Plan:
     geometry = Direct(
         steps=steps,
         depth=depth,
-        chunk=max(-(-depth // chunks), 1),
+        chunk=max(ceil_div(depth, chunks), 1),
         shallow=shallow,
         panels=panels,
         panel_table=_panel_table(panels, steps, shallow),
@@ -216,18 +216,18 @@ def plan_direct(task: Correlation) -> Plan:
         ahead_step=min(ahead_step, host.LINE_BYTES // itemsize),
         first_readers=(panel_count if conv.groups > 1 else 1) * (source.size > room * _SOURCE_SHARE),
         prefetches_result=y.size > room * _RESULT_SHARE,
-        epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
+        epilogue=epilogue,
     )
     row_bytes = panels.width * itemsize
     scratch = row_bytes * (chunks > 1), (1 + ROWS) * row_bytes + 8 * conv.taps * depth * shallow
-    work = Work(_routine(fold), geometry, geometry.tap_size, slices, box_pixels, cycles, *scratch)
-    run = plan_walk(conv, task.transposed, source, y, work, task.threads)
-    return task.plan(run, source, panel_weights(conv, panels.width, task.transposed, fold), y, "direct")
+    even = share_evenly(panels, conv.groups, slices, parts_for(cycles, task.threads))
+    work = Work(_routine(fold), geometry, geometry.tap_size, slices, box_pixels, cycles, *scratch, even=even)
+    return plan_walk(conv, task.transposed, source, y, work, task.threads)
 
 
 def _fold(task: Correlation, source: Placement) -> int:
     """The least fold whose panels are all full, if that many channels of the source always lie side by side."""
-    vectors = -(-task.writes // host.lanes_of(source.dtype))
+    vectors = ceil_div(task.writes, host.lanes_of(source.dtype))
     fold = VECTORS // gcd(vectors, VECTORS)
     if fold == VECTORS and vectors > 1:  # panels of one register would read the source too often
         return 1

@@ -15,6 +15,7 @@ from layoutkit.kernels.convolution.channels import (
     prefetch_channels,
     store_channels,
 )
+from layoutkit.kernels.convolution.product import ROWS
 from layoutkit.kernels.nonlinear import activate
 from layoutkit.kernels.records import pointer_type
 from layoutkit.kernels.simd import (
@@ -28,6 +29,7 @@ from layoutkit.kernels.simd import (
     load,
     load_rows,
     local,
+    loop,
     stack,
     store,
     store_rows,
@@ -91,6 +93,17 @@ def finish(sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any
     sums = either(e.activate, activated, same)
     sums = either(e.add, lambda: plus(y), same)
     store_channels(y, e.channels, first, count, pixels, sums, vectors)
+
+
+@unrolled
+def finish_rows(
+    sums: Pointer, width: Tile, rows: Tile, e: Any, first: Tile, count: Tile, pixels: Any, ends: Ends
+) -> None:
+    """`finish` for a tile in memory. A short one repeats its last row, which is written twice the same."""
+    picks = [at_most(rows - 1, row) for row in range(ROWS)]
+    places, pixels = [row * width for row in picks], [pixels[row] for row in picks]
+    for c in loop(0, count, sums.lanes):
+        finish(load_rows(sums + c, places, ROWS), 1, e, first + c, count - c, pixels, ends)
 
 
 @unrolled

@@ -95,7 +95,7 @@ def _pack_panel(g: Any, p: Any, first: Tile, channels: Tile) -> None:
 def _multiply(g: Any, p: Any, tap: Tile, gradient: Pointer, adds: Tile, block: tuple[Any, ...], is_last: Tile) -> None:
     """Meanwhile each tile fetches one line of channels of the pixels that follow: first of dy, and then of x."""
     x_channels, rows, first, channels = block
-    line, last = host.LINE_BYTES * p.x.lanes // host.VECTOR_BYTES, p.pixels - 1
+    line, last = p.x.line, p.pixels - 1
 
     def following(base: Pointer, channel: Tile, pixels: Offsets, size: Tile, wanted: Tile) -> Tile:
         step = pixels[last] - pixels[at_least(last - 1, 0)]

@@ -4,8 +4,8 @@ The result is cut into boxes whose input stays in cache. One segment from each a
 that all have the same taps. The walk lists a patch's pixels and taps, and hands the lists to a routine.
 """
 
-from collections.abc import Callable
-from math import prod
+from collections.abc import Callable, Iterator
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.axes import AXES, Segment, axes_of, segments_of
-from layoutkit.kernels.launch import Share, launcher, parts_for
+from layoutkit.kernels.launch import IMBALANCE, Share, launcher, parts_for
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import Offsets, Packed, Table, declared_type, pointer_type, table
 from layoutkit.kernels.simd import (
     Pointer,
@@ -37,8 +38,9 @@ from layoutkit.problems import Conv
 _MOST_PIXELS = 2048  # in a box, so that its lists stay small beside its data
 _JOBS_EACH = 8  # so that a faster thread can take over some of a slower one's
 _LEAST_JOB = 40_000  # cycles; a smaller box would not be worth listing
-_LEAST_PIXELS = 96, 640  # for a box with one tap, and for one with borders, whose patches would get too small
-_IMBALANCE = 1.04  # how much more than an even share the busiest thread may have
+# In pixels, for a box with one tap, and for one with borders, whose patches would get too small.
+_LEAST_PIXELS = 96, 640
+_BOX_COST = 1, 8
 
 
 class Patch(NamedTuple):
@@ -72,6 +74,7 @@ class Work(NamedTuple):
     scratch_bytes: int = 0
     slabs: int | None = None  # for a routine that sums over pixels into w: how many copies of w there are
     slab_bytes: int = 0
+    even: bool = True  # the slices are equal enough for threads to share out; if not, they share out boxes
 
 
 class WalkedAxis(NamedTuple):
@@ -165,12 +168,12 @@ def plan_walk(
     axes = axes_of(conv, y, source) if transposed else axes_of(conv, source, y)
     sizes = [axis.window.size if transposed else axis.window.out for axis in axes]
     # Where the routine sums over pixels, the boxes set the order of the sums, so they must not depend on the threads.
-    sharing = (1, work.slabs) if work.slabs else (work.slices, parts_for(work.cycles, threads))
+    sharing = (1, work.slabs) if work.slabs else (work.slices if work.even else 1, parts_for(work.cycles, threads))
     most_pixels = min(work.box_pixels, _MOST_PIXELS)
     if not work.slabs and sharing[1] > 1:
         jobs = min(_JOBS_EACH * sharing[1], work.cycles / _LEAST_JOB)
         most_pixels = min(most_pixels, max(int(prod(sizes) * work.slices / jobs), _LEAST_PIXELS[conv.taps > 1]))
-    boxes = _boxes(sizes, most_pixels, *sharing)
+    boxes = _boxes(sizes, most_pixels, *sharing, 0 if work.slabs else _BOX_COST[conv.taps > 1])
     slabs = work.slabs or prod(boxes)
     assert slabs <= prod(boxes)
 
@@ -182,7 +185,7 @@ def plan_walk(
         walked.append(WalkedAxis(size, count, len(segments), len(own), *strides, axis.tap_stride * work.tap_stride))
         segments += own
 
-    box_pixels = prod(-(-size // count) for size, count in zip(sizes, boxes, strict=True))
+    box_pixels = prod(ceil_div(size, count) for size, count in zip(sizes, boxes, strict=True))
     pixels, taps = (n + -n % (host.LINE_BYTES // 8) for n in (box_pixels, conv.taps))  # what follows stays aligned
     packed = Packed(work.geometry)
     routine = compiled(work.routine, packed.kind, declared_type(Patch, pointer_type(conv.dtype)))
@@ -201,15 +204,24 @@ def plan_walk(
     )
 
 
-def _boxes(sizes: list[int], most_pixels: int, slices: int, parts: int) -> list[int]:
-    """How many boxes along each axis: as few as fit the cache and share out evenly, cutting outer axes first."""
-    boxes = [1] * len(sizes)
+def _boxes(sizes: list[int], most_pixels: int, slices: int, parts: int, box_cost: int) -> list[int]:
+    """How many boxes along each axis: as few as fit the cache and share out evenly enough to pay for themselves."""
+    best, least = sizes, inf
+    for boxes, unevenness in _cuts(sizes, most_pixels):
+        jobs, overhead = prod(boxes) * slices, 1 + box_cost * prod(boxes) / prod(sizes)
+        if overhead >= least:
+            break
+        imbalance = ceil_div(jobs, parts) * parts / jobs * (unevenness if jobs < 4 * parts else 1)  # many even out
+        if imbalance * overhead < least:
+            best, least = boxes, imbalance * overhead
+        if imbalance <= IMBALANCE:
+            break
+    return best
+
+
+def _cuts(sizes: list[int], most_pixels: int) -> Iterator[tuple[list[int], float]]:
+    """Ever more boxes, cutting outer axes first, each time with the largest one's size over the mean."""
     for axis, size in enumerate(sizes):
-        inner = prod(sizes[axis + 1 :])
-        for count in range(-(-size // max(most_pixels // inner, 1)), size + 1):
-            boxes[axis] = count
-            jobs = prod(boxes) * slices
-            unevenness = -(-size // count) * count / size if jobs < 4 * parts else 1  # of boxes; many even out
-            if inner <= most_pixels and -(-jobs // parts) * parts / jobs * unevenness <= _IMBALANCE:
-                return boxes
-    return boxes
+        if (inner := prod(sizes[axis + 1 :])) <= most_pixels:
+            for count in range(ceil_div(size, most_pixels // inner), size + 1):
+                yield [*sizes[:axis], count, *[1] * (len(sizes) - axis - 1)], ceil_div(size, count) * count / size

@@ -11,6 +11,7 @@ elements of x, interleaved, and neighbouring lanes are added up at the end.
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from numba import int64
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
+from layoutkit.kernels.launch import IMBALANCE
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import WORDS, Offsets, Table, pointer_type
 from layoutkit.kernels.simd import (
     Pointer,
@@ -44,6 +47,7 @@ ROWS = 6
 VECTORS = 4 if host.REGISTERS == 32 else 2
 TALL = 4  # a tile of fewer rows waits for the panel, so its loop is not unrolled and fetches nothing
 
+Sums = Pointer | tuple[Pointer, Offsets]  # rows that are a panel's width apart, or at these offsets
 Left = tuple[Pointer, Any, Offsets, Any]  # x, rows, steps, and the number of steps
 Right = tuple[Pointer, Offsets, Any]  # w, the runs as pairs of offsets in x and in w, and the number of runs
 # Memory to fetch meanwhile for whoever needs it next, and how many elements of it for each k.
@@ -59,20 +63,29 @@ class Panels(NamedTuple):
     width: int
     product: int  # the address of `_product`
     one_run: Table  # for a product that needs no runs
+    places: Table  # of a tile's rows, if they follow each other
 
 
 def panel_width(channels: int, dtype: np.dtype[Any]) -> int:
     lanes = host.lanes_of(dtype)
-    vectors = max(-(-channels // lanes), 1)
-    return -(-vectors // -(-vectors // VECTORS)) * lanes
+    vectors = max(ceil_div(channels, lanes), 1)
+    return ceil_div(vectors, ceil_div(vectors, VECTORS)) * lanes
 
 
 def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
     data, width = pointer_type(dtype), panel_width(channels, dtype)
     if fold > 1:
         width = VECTORS // fold * host.lanes_of(dtype)
-    address = compiled(_product(fold), data, *[int64] * 4, data, WORDS, WORDS, int64, data, WORDS, int64, data, int64)
-    return Panels(channels, -(-channels // width), width, address, np.zeros(2, np.int64))
+    left, right = (data, WORDS, WORDS, int64), (data, WORDS, int64)
+    address = compiled(_product(fold), data, WORDS, *[int64] * 4, *left, *right, data, int64)
+    return Panels(channels, ceil_div(channels, width), width, address, np.zeros(2, np.int64), np.arange(ROWS) * width)
+
+
+def share_evenly(panels: Panels, groups: int, slices: int, parts: int) -> bool:
+    """Whether threads that each take a run of the slices of all the panels get about as many channels."""
+    edges = [groups * panels.number * (slices * part // parts) // slices for part in range(parts + 1)]
+    channels = [edge // panels.number * panels.channels + edge % panels.number * panels.width for edge in edges]
+    return max(last - first for first, last in pairwise(channels)) * parts <= IMBALANCE * channels[-1]
 
 
 @unrolled
@@ -104,7 +117,7 @@ def multiply(
     for run in loop(0, run_count):
         sources, panel = [start + runs[2 * run] for start in starts], w + runs[2 * run + 1]
         for k in loop(0, unrolled_depth, unroll) if height >= TALL else ():
-            for line in loop(0, unroll * ahead_step, host.LINE_BYTES * x.lanes // host.VECTOR_BYTES):
+            for line in loop(0, unroll * ahead_step, x.line):
                 prefetch(ahead_start + (run * depth + k) * ahead_step + line, 2)
             if lead is not None:
                 with when(lead):
@@ -126,71 +139,71 @@ def multiply(
 
 @unrolled
 def multiply_into(
-    panels: Any,
-    sums: Pointer,
-    add: Any,
-    height: Any,
-    channels: Any,
-    left: Left,
-    right: Right,
-    ahead: Ahead | None = None,
+    panels: Any, sums: Sums, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Ahead | None = None
 ) -> None:
-    """Write or add a tile of any size to `sums`, whose rows are a panel's width apart."""
-    call(panels.product, sums, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
+    """Write or add a tile of any size to `sums`."""
+    out = sums if isinstance(sums, tuple) else (sums, panels.places)
+    call(panels.product, *out, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
 
 
 @unrolled
 def multiply_rows(
-    panels: Any, sums: Pointer, add: Any, height: Tile, channels: Tile, left: Left, right: Right, ahead: Any = None
+    panels: Any, sums: Sums, add: Any, height: Tile, channels: Tile, left: Left, right: Right, ahead: Any = None
 ) -> None:
     """The same for any number of rows. `ahead`, if given, is a function of a tile's first row."""
     x, rows, steps, depth = left
     whole = (height - height % ROWS) * (channels > (VECTORS - 1) * x.lanes)
     ahead = ahead or (lambda row: (x, 0))
+
+    def from_row(row: Tile) -> Sums:
+        return (sums[0], sums[1] + row) if isinstance(sums, tuple) else sums + row * panels.width
+
     for row in loop(0, whole, ROWS):
-        tile = multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, ahead(row))
-        put(sums + row * panels.width, tile, add)
+        put(from_row(row), multiply(ROWS, VECTORS, 1, (x, rows + row, steps, depth), right, ahead(row)), add, VECTORS)
     for row in loop(whole, height, ROWS):
-        own, at = (x, rows + row, steps, depth), sums + row * panels.width
-        multiply_into(panels, at, add, at_most(height - row, ROWS), channels, own, right, ahead(row))
+        own = x, rows + row, steps, depth
+        multiply_into(panels, from_row(row), add, at_most(height - row, ROWS), channels, own, right, ahead(row))
 
 
 @cache
 def _product(fold: int) -> Callable[..., None]:
-    def product(
-        sums: Pointer, width: int, add: int, height: int, channels: int,
+    def product_of_any_size(
+        sums: Pointer, places: Offsets, width: int, add: int, height: int, channels: int,
         x: Pointer, rows: Offsets, steps: Offsets, depth: int,
         w: Pointer, runs: Offsets, run_count: int,
         ahead: Pointer, ahead_step: int,
     ) -> None:  # fmt: skip
         left, right = (x, rows, steps, depth), (w, runs, run_count)
-        _any_size(fold, (sums, width, add), height, channels, left, right, (ahead, ahead_step))
+        _any_size(fold, (sums, places, width, add), height, channels, left, right, (ahead, ahead_step))
 
-    return product
+    return product_of_any_size
 
 
 @unrolled
 def _any_size(
     fold: int, out: tuple[Any, ...], height: Tile, channels: Tile, left: Left, right: Right, ahead: Ahead
 ) -> None:
-    """Full-width tiles have code for each height. Narrower ones are rarer, and repeat their last row instead."""
-    (x, rows, steps, depth), (sums, width, add), widest = left, out, VECTORS // fold
+    """Full-width tiles have code for each height. Narrower ones are rarer: they have two, and repeat their last row."""
+    (x, rows, steps, depth), (sums, places, width, add), widest = left, out, VECTORS // fold
     vectors = (channels + (x.lanes - 1)) / x.lanes
     for count in range(1, ROWS + 1):
         with when((vectors == widest) & (height == count)):
-            put(sums, multiply(count, widest, fold, left, right, ahead), add)
-    for count in range(1, VECTORS if fold == 1 else 1):
-        with when(vectors == count):
-            repeated = [rows[at_most(height - 1, row)] for row in range(ROWS)]
-            tile = multiply(ROWS, count, 1, (x, repeated, steps, depth), right, ahead, width)
-            for row in range(ROWS):
-                with when(height > row):
-                    put(sums + row * width, _row(tile, row, count), add)
+            put((sums, places), multiply(count, widest, fold, left, right, ahead), add, widest)
+    for count, tall in product(range(1, VECTORS if fold == 1 else 1), (ROWS // 2, ROWS)):
+        with when((vectors == count) & (height <= tall) & (height > tall - ROWS // 2)):
+            picks = [at_most(height - 1, row) for row in range(tall)]
+            tile = multiply(tall, count, 1, (x, [rows[row] for row in picks], steps, depth), right, ahead, width)
+            put((sums, [places[row] for row in picks]), tile, add, count)
 
 
-def put(at: Pointer, tile: Tile, add: Any) -> None:
-    """Old sums are added last, not first: a long sum made of short ones rounds less."""
-    store_rows(at, at.lanes, either(add, lambda: tile + load_rows(at, at.lanes, tile.rows), lambda: tile))
+def put(sums: Any, tile: Tile, add: Any, vectors: int = 1) -> None:
+    """Old sums are added last, not first: a long sum made of short ones rounds less. A row may come twice."""
+    if isinstance(sums, tuple):
+        at, places = sums[0], [sums[1][row] for row in range(tile.rows // vectors)]
+        steps = [place + vector * at.lanes for place in places for vector in range(vectors)]
+    else:
+        at, steps = sums, sums.lanes
+    store_rows(at, steps, either(add, lambda: tile + load_rows(at, steps, tile.rows), lambda: tile))
 
 
 def _repeated(at: Pointer, count: int) -> Tile:

@@ -16,6 +16,7 @@ from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.planes import Planes, clamped, only_inside, planes_of
 from layoutkit.kernels.launch import Share, launcher
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -77,7 +78,12 @@ def _kernel(kernel: int, stride: int) -> Callable[..., None]:
 def _slide(
     kernel: int, stride: int, g: Any, image: Tile, top: Tile, first: Tile, x: Pointer, w: Pointer, ends: Ends
 ) -> None:
-    source, result, count, under_way = fetched(g.source), fetched(g.result), g.channels - first, -(-kernel // stride)
+    source, result, count, under_way = (
+        fetched(g.source),
+        fetched(g.result),
+        g.channels - first,
+        ceil_div(kernel, stride),
+    )
     x, w = x + image * source.image_stride, w + first * kernel * kernel + g.first_tap
     rows, inside = clamped(top * stride - source.top, (ROWS - 1) * stride + kernel, source.height, source.row_stride)
     # Rows past the result repeat its last, and come first, so that the right values are written over them.
@@ -129,7 +135,7 @@ def plan_sliding(task: Correlation) -> Plan:
     conv, channels, lanes = task.conv, task.source.shape[1], host.lanes_of(task.conv.dtype)
     source, y, window = as_vectors(task.source, channels), task.destination(channels), conv.windows[0]
     run = lanes if source.axes[1].blocks else channels
-    runs, strips = -(-channels // run), -(-y.shape[2] // ROWS)
+    runs, strips = ceil_div(channels, run), ceil_div(y.shape[2], ROWS)
     taps = ((conv.taps - 1) * lanes, -lanes) if task.transposed else (0, lanes)
     large = (source.size + y.size) * conv.dtype.itemsize > host.L2_BYTES * task.threads
     epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))

@@ -145,6 +145,11 @@ class Pointer:
         """How many of these elements fill a register."""
         return host.VECTOR_BYTES * 8 // self.dtype.bitwidth
 
+    @property
+    def line(self) -> int:
+        """How many of them fill a cache line."""
+        return host.LINE_BYTES * 8 // self.dtype.bitwidth
+
     def __add__(self, elements: Any) -> "Pointer":
         return Pointer(self.dtype, builder().gep(self.address, [integer(elements)]))
 

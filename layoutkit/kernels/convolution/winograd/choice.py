@@ -5,11 +5,11 @@ from math import prod
 from layoutkit.errors import Unsupported
 from layoutkit.kernels import host
 from layoutkit.kernels.convolution.correlation import Correlation
-from layoutkit.kernels.convolution.direct import direct_cycles
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.winograd import fused
 from layoutkit.kernels.convolution.winograd.forward import plan_winograd
 from layoutkit.kernels.convolution.winograd.stored import stored_method
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.plan import Plan
 from layoutkit.problems import Conv
 
@@ -25,8 +25,8 @@ def plan_if_faster(task: Correlation, direct_by_default: bool) -> Plan | None:
     if not may_use_winograd(task.conv, direct_by_default):
         return None
     lanes, (batch, _, height, width) = host.lanes_of(task.conv.dtype), task.target.placement.shape
-    registers_in, registers_out = -(-task.reads // lanes), -(-task.writes // lanes)
-    weights, tiles = task.reads * registers_out, {m: batch * -(-height // m) * -(-width // m) for m in (2, 4)}
+    registers_in, registers_out = ceil_div(task.reads, lanes), ceil_div(task.writes, lanes)
+    weights, tiles = task.reads * registers_out, {m: batch * ceil_div(height, m) * ceil_div(width, m) for m in (2, 4)}
 
     def cycles(arithmetic: float, points: int, m: int = 0) -> float:
         """Fetching weights overlaps with the arithmetic, but not perfectly."""
@@ -36,12 +36,12 @@ def plan_if_faster(task: Correlation, direct_by_default: bool) -> Plan | None:
 
     costs = {}
     if task.conv.algorithm == "auto":
-        costs["direct"] = cycles(direct_cycles(task) * (1 - 0.5 / height) * (1 - 0.5 / width), 9)
+        costs["direct"] = cycles(task.direct_cycles * (1 - 0.5 / height) * (1 - 0.5 / width), 9)
     for m, points in (2, 16), (4, 36):
         packing = 0 if task.weights.constant else points * weights * _PACK
         costs[str(m)] = cycles(points * tiles[m] * (task.reads + 8) * registers_out / 2, points, m) + packing
     if host.REGISTERS == 32 and not task.transposed:
-        costs["fused"] = cycles(-(-tiles[4] // fused.STACK) * (task.reads + 8) * registers_out * _FUSED, 9, 4)
+        costs["fused"] = cycles(ceil_div(tiles[4], fused.STACK) * (task.reads + 8) * registers_out * _FUSED, 9, 4)
     best = min(costs, key=costs.__getitem__)
     if best == "direct":
         return None
@@ -54,7 +54,7 @@ def gradient_is_faster(task: Gradient, direct_by_default: bool) -> bool:
     conv = task.conv
     if not may_use_winograd(conv, direct_by_default):
         return False
-    tiles = conv.batch * prod(-(-window.out // 4) for window in conv.windows)
+    tiles = conv.batch * prod(ceil_div(window.out, 4) for window in conv.windows)
     sharing = 1 / min(conv.in_channels, 64) + 1 / min(conv.out_channels, 64)  # of a transform, for each weight
     cycles = tiles * (36 / 2 + _TRANSFORM[4] * sharing) + _TRANSFORM[4]
     return conv.algorithm == "winograd" or cycles < conv.out_pixels * 9 / 2

@@ -16,6 +16,7 @@ from layoutkit.kernels.convolution.product import Panels
 from layoutkit.kernels.convolution.winograd.outputs import Taps, write_tile
 from layoutkit.kernels.convolution.winograd.tiles import Tiling, spaced, tiling_of, transformer
 from layoutkit.kernels.launch import Share, launcher, parts_for
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import Packed, Table, declared_type, pointer_type
 from layoutkit.kernels.simd import Pointer, call, words
 from layoutkit.placement import Placement
@@ -107,11 +108,11 @@ def plan_winograd(task: Correlation, method: Method, cycles: float) -> Plan:
     source, y = as_vectors(task.source, reads), task.destination(task.writes)
     inputs, outputs = tiling_of(m, source, y, *task.leading), tiling_of(m, y, y)
 
-    stacks = -(-outputs.total // stack)
+    stacks = ceil_div(outputs.total, stack)
     blocks = max(round(stacks / method.block), 1)
     while -blocks * panels.number % parts_for(cycles, task.threads) * 16 > blocks * panels.number and blocks < stacks:
         blocks += 1
-    block = -(-stacks // blocks)
+    block = ceil_div(stacks, blocks)
 
     spread_by = stack * points if method.points_inside else stack
     stack_size = spread_by * (reads + -reads % lanes)
@@ -133,7 +134,7 @@ def plan_winograd(task: Correlation, method: Method, cycles: float) -> Plan:
         point_step=point_step,
         input_size=block * stack_size if method.points_inside else points * point_step,
         product_step=spaced(block * stack * panels.width, itemsize),
-        ahead_step=min(-(-panels.width // block), host.LINE_BYTES // itemsize) * method.prefetches,
+        ahead_step=min(ceil_div(panels.width, block), host.LINE_BYTES // itemsize) * method.prefetches,
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
     multiply = compiled(method.routine, Packed(geometry).kind, declared_type(Job, pointer_type(conv.dtype)))

@@ -12,6 +12,7 @@ from layoutkit.kernels.convolution.product import panels_of, put
 from layoutkit.kernels.convolution.winograd.forward import Job, Method, Winograd
 from layoutkit.kernels.convolution.winograd.outputs import Taps
 from layoutkit.kernels.convolution.winograd.transforms import evaluate, scaled
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.simd import (
     Tile,
     at_most,
@@ -38,7 +39,7 @@ _BLOCK = 4  # stacks
 def fused_method(task: Correlation) -> Method:
     """The weights are [register of channels written][channel read][tap][lane]."""
     dtype, lanes = task.conv.dtype, host.lanes_of(task.conv.dtype)
-    panels = panels_of(task.writes, dtype)._replace(number=-(-task.writes // lanes), width=lanes)
+    panels = panels_of(task.writes, dtype)._replace(number=ceil_div(task.writes, lanes), width=lanes)
     return Method(
         name=f"winograd F({M}×{M}, 3×3), weights transformed in registers",
         m=M,
@@ -68,7 +69,7 @@ def multiply_fused(g: Winograd, job: Job) -> None:
 def _multiply(g: Any, job: Any, start: Tile, stop: Tile, tile: Tile) -> None:
     """One stack over some channels, a row of points at a time. Meanwhile, weights two chunks on are fetched."""
     lanes, scales = job.w.lanes, scaled(M, [1.0] * SIDE)
-    size, line = 9 * lanes, host.LINE_BYTES * lanes // host.VECTOR_BYTES
+    size, line = 9 * lanes, job.w.line
     inputs, w = job.inputs + g.tile_offsets[tile], job.w + job.panel * g.reads * size
     ahead = w + at_most(2 * _CHUNK, (g.panels.number - job.panel) * g.reads - stop) * size
 

@@ -14,6 +14,7 @@ from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.winograd.tiles import Tiling, spaced, tiling_of, transformer
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, gather, scaled
 from layoutkit.kernels.launch import Share, launcher
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
     Pointer,
@@ -121,16 +122,16 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     panels, tiles = panels_of(conv.out_channels, conv.dtype), dy.total
     weights = panel_weights(conv, panels.width)
     slabs = min(task.slabs(weights), tiles)
-    row_jobs = -(-reads // _ROWS)
-    rows = -(-reads // (row_jobs * lanes)) * lanes
-    block = -(-tiles // slabs // -(-tiles // (slabs * _BLOCK)))
+    row_jobs = ceil_div(reads, _ROWS)
+    rows = ceil_div(reads, row_jobs * lanes) * lanes
+    block = ceil_div(tiles // slabs, ceil_div(tiles, slabs * _BLOCK))
     tile_step = spaced(rows, itemsize)
     steps = [spaced(size, itemsize) for size in (block * tile_step, block * panels.width, rows * panels.width)]
     routines = transformer(M, True, x, task.x), transformer(M, False, dy, task.dy)
     tables = np.arange(rows), np.arange(block) * tile_step, np.arange(block) * panels.width
     geometry = WinogradGradient(x, dy, *routines, tiles, block, slabs, reads, rows, panels, *tables, *steps)
     cycles = POINTS * tiles * reads * conv.out_channels / lanes / 2
-    jobs, dtypes = slabs * panels.number * -(-reads // rows), [conv.dtype] * 3 + [np.int64]
+    jobs, dtypes = slabs * panels.number * ceil_div(reads, rows), [conv.dtype] * 3 + [np.int64]
     launch = launcher(
         winograd_gradient,
         geometry,

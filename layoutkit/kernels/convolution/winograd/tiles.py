@@ -11,6 +11,7 @@ from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.convolution.channels import load_channels, prefetch_channels
 from layoutkit.kernels.convolution.planes import Planes, clamped, only_inside, planes_of
 from layoutkit.kernels.convolution.winograd.transforms import both_axes, evaluate, spread
+from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import WORDS, Offsets, Packed, pointer_type
 from layoutkit.kernels.simd import Pointer, Tile, at_most, fetched, stack, store_rows, unrolled
 from layoutkit.kernels.simd.loops import loop
@@ -30,7 +31,7 @@ class Tiling(NamedTuple):
 
 def tiling_of(m: int, images: Placement, outputs: Placement, *padding: int) -> Tiling:
     """The tiles of these images that go with the m×m tiles of `outputs`."""
-    rows, columns = (-(-size // m) for size in outputs.shape[2:])
+    rows, columns = (ceil_div(size, m) for size in outputs.shape[2:])
     return Tiling(outputs.shape[0] * rows * columns, rows, columns, planes_of(images, *padding))
 
 
@@ -114,4 +115,4 @@ def _transform(
 def spaced(elements: int, itemsize: int) -> int:
     """At least this many elements, as an odd number of cache lines: steps of it fall in different cache sets."""
     line = host.LINE_BYTES // itemsize
-    return (-(-elements // line) | 1) * line
+    return (ceil_div(elements, line) | 1) * line
