@@ -16,6 +16,7 @@ import numpy as np
 from llvmlite.binding import address_of_symbol
 from numba import types
 
+from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
 from layoutkit.kernels.records import WORDS, Packed, declared_type, pointer_type
 from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, take_next, unrolled, words
@@ -30,7 +31,7 @@ _LINE = 8  # words; each thread's counter has a cache line to itself
 _COUNTER_WORDS = _LINE * (1 + _MOST_THIEVES)
 _STACK_BYTES = 16 * 1024
 STACK_SCRATCH_BYTES = _STACK_BYTES  # scratch memory up to this size costs no allocation
-_PAGE = 4096  # prefetchers run to the end of a page, so threads' scratch memory must not share one
+_SCRATCH_GAP = 48 * 1024  # between threads; AMD's prefetchers run pages ahead, and would take the next one's lines
 
 
 class Share(NamedTuple):
@@ -49,7 +50,7 @@ class _Frame(NamedTuple):
     geometry: int
     jobs: int
     parts: int
-    scratch_bytes: int
+    scratch_step: int
     work: int
     steals: int = False
     team: int = 1
@@ -87,9 +88,9 @@ def launcher(
     pointers = [pointer_type(np.dtype(dtype)) for dtype in dtypes]
     entry = compiled(kernel, declared_type(Share, pointers[0]), packed.kind, *pointers)
     parts = max(1, min(jobs, parts_for(cycles, threads)))
-    scratch_bytes += -scratch_bytes % _PAGE
+    scratch_step = scratch_bytes + -scratch_bytes % host.LINE_BYTES + _SCRATCH_GAP
     start, work = _entry_points()
-    frame = _Frame(entry, packed.address, jobs, parts, scratch_bytes, work)
+    frame = _Frame(entry, packed.address, jobs, parts, scratch_step, work)
     if parts > 1:
         # The team keeps its size whatever the work, because OpenMP ends the threads that a smaller team leaves out.
         start, pool = _thread_pool()
@@ -106,8 +107,8 @@ def launcher(
     else:
 
         def run(*addresses: int) -> None:
-            scratch = Block(parts * scratch_bytes + _PAGE)
-            start(pack(scratch.address + -scratch.address % _PAGE, *addresses))
+            scratch = Block(parts * scratch_step - _SCRATCH_GAP)
+            start(pack(scratch.address, *addresses))
 
     vars(run)["geometry"] = packed  # keeps its memory alive
     return run
@@ -127,7 +128,7 @@ def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> No
     """
     stack = address(local("uint8", _STACK_BYTES))
     for part in range(first_part[0], first_part[0] + count[0]):
-        scratch, previous = frame.scratch + part * frame.scratch_bytes if frame.scratch else stack, -1
+        scratch, previous = frame.scratch + part * frame.scratch_step if frame.scratch else stack, -1
         if not frame.steals:
             first, last = frame.jobs * part // frame.parts, frame.jobs * (part + 1) // frame.parts
             _call_kernel(frame, words((first, last, scratch, previous)))

@@ -42,7 +42,7 @@ from layoutkit.problems import DEFAULT_SLOPE
 _CEILINGS = {"relu": math.inf, "relu6": 6.0}  # these two clamp, which is cheap enough to be in every kernel
 
 
-Ends = tuple[Pointer, Any, Pointer]  # the bias, the residual and the result; the first two may be null
+Ends = tuple[Any, Any, Pointer]  # the bias, the residual and the result; the first two may be null
 
 
 class Epilogue(NamedTuple):
@@ -74,10 +74,6 @@ def finish(sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any
     def plus(source: Pointer) -> Tile:
         return sums + load_channels(source, e.channels, first, count, pixels, rows, vectors)
 
-    def clamped() -> Tile:
-        positive = at_least(sums, 0)
-        return either(e.ceiling < math.inf, lambda: at_most(positive, e.ceiling), lambda: positive)
-
     def activated() -> Tile:
         spilled = local(y, sums.rows * y.lanes)
         store_rows(spilled, y.lanes, sums)
@@ -87,12 +83,20 @@ def finish(sums: Tile, vectors: int, e: Any, first: Any, count: Any, pixels: Any
     def same() -> Tile:
         return sums
 
-    sums = either(address(bias), biased, same)
+    sums = either(bias is not None and address(bias), biased, same)
     sums = either(residual is not None and address(residual), lambda: plus(residual), same)
-    sums = either(e.ceiling, clamped, same)
+    sums = clamp(sums, e)
     sums = either(e.activate, activated, same)
     sums = either(e.add, lambda: plus(y), same)
     store_channels(y, e.channels, first, count, pixels, sums, vectors)
+
+
+def clamp(sums: Tile, e: Any) -> Tile:
+    def clamped() -> Tile:
+        positive = at_least(sums, 0)
+        return either(e.ceiling < math.inf, lambda: at_most(positive, e.ceiling), lambda: positive)
+
+    return either(e.ceiling, clamped, lambda: sums)
 
 
 @unrolled
