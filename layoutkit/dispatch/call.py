@@ -94,7 +94,8 @@ class Call:
                 if low < (distance := out.address - addresses[position]) < high and distance != harmless:
                     return None
         staged = self.stages and self._stage(inputs, addresses)
-        self.run(*addresses, out.address)
+        addresses.append(out.address)
+        self.run(*addresses)
         del staged
         return out
 
@@ -102,8 +103,11 @@ class Call:
         """Point the addresses at the staged copies, which the caller must hold until the plan has run."""
         blocks = []
         for position, stage in self.stages:
-            blocks.append(stage.apply(addresses[position], getattr(inputs[position], "forms", None)))
-            addresses[position] = blocks[-1].address
+            forms = getattr(inputs[position], "forms", None)
+            if forms is None or (block := forms.get(stage.key)) is None:
+                block = stage.apply(addresses[position], forms)
+            blocks.append(block)
+            addresses[position] = block.address
         return blocks
 
     def _delivery(self, position: int, target: Target) -> Delivery:

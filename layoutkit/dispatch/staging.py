@@ -25,8 +25,6 @@ class Stage(NamedTuple):
     copy: Copy
 
     def apply(self, address: int, forms: dict[Hashable, Block] | None) -> Block:
-        if forms is not None and self.key in forms:
-            return forms[self.key]
         block = Block(self.nbytes)
         self.copy(address, block.address)
         if forms is not None:

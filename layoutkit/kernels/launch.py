@@ -18,7 +18,7 @@ from numba import types
 
 from layoutkit.kernels import host
 from layoutkit.kernels.compiler import compiled
-from layoutkit.kernels.records import WORDS, Packed, declared_type, pointer_type
+from layoutkit.kernels.records import WORDS, Offsets, Packed, declared_type, pointer_type
 from layoutkit.kernels.simd import Pointer, RecordType, address, call, local, take_next, unrolled, words
 from layoutkit.memory import Block
 
@@ -41,6 +41,7 @@ class Share(NamedTuple):
     last: int
     scratch: Pointer  # its own uninitialised memory, typed like the kernel's first pointer
     previous: int  # the job that it did before `first`, which may have left something in the scratch; or -1
+    operands: Offsets  # the addresses that the launch was given, for a kernel that takes any number
 
 
 class _Frame(NamedTuple):
@@ -54,12 +55,14 @@ class _Frame(NamedTuple):
     work: int
     steals: int = False
     team: int = 1
-    parallel_for: int = 0
-    get_numba_threads: int = 0
-    set_numba_threads: int = 0
+    member: int = 0  # `_member`, if the pool is OpenMP's
+    parallel: int = 0  # this and the next two are the pool's functions
+    get_number: int = 0  # of this thread for OpenMP; of threads for Numba
+    size_team: int = 0  # gets it for OpenMP; sets it for Numba
 
 
 _FRAME = RecordType("Frame", dict.fromkeys((*_Frame._fields, "scratch"), types.int64))
+_LAUNCH = RecordType("Launch", {"frame": _FRAME, "steps": WORDS})
 
 
 def parts_for(cycles: float, threads: int) -> int:
@@ -77,11 +80,12 @@ def launcher(
     threads: int,
     scratch_bytes: int = 0,
     steals: bool = False,
+    operands: int | None = None,
 ) -> Callable[..., None]:
     """A function that runs the kernel, without the GIL, on the addresses of pointers to these dtypes.
 
     Each thread has an even run of the jobs. With `steals`, one that finishes early goes on to the others' runs, which
-    pays if the cores differ in speed and each job is long.
+    pays if the cores differ in speed and each job is long. With `operands`, the function takes that many addresses.
     """
     assert len(dtypes) <= MAX_POINTERS
     packed = Packed(geometry)
@@ -96,15 +100,17 @@ def launcher(
         start, pool = _thread_pool()
         steals = steals and parts <= _MOST_THIEVES and parts < jobs < cycles / _LEAST_STOLEN
         frame = _Frame(*frame[:6], steals, min(threads, numba.config.NUMBA_NUM_THREADS), *pool)
-    layout = struct.Struct(f"{len(frame) + 1 + len(dtypes)}q{8 * (MAX_POINTERS - len(dtypes))}x")
-    pack = partial(layout.pack, *frame)
+    operands = len(dtypes) if operands is None else operands
+    head = struct.pack(f"{len(frame)}q", *frame)
+    tail = f"{operands}q{8 * max(MAX_POINTERS - operands, 0)}x"
 
     if scratch_bytes <= STACK_SCRATCH_BYTES:
-        pack = partial(pack, 0)
+        pack = partial(struct.Struct(f"{len(head) + 8}s{tail}").pack, head)  # the scratch's address is left as zero
 
         def run(*addresses: int) -> None:
             start(pack(*addresses))
     else:
+        pack = partial(struct.Struct(f"{len(head)}sq{tail}").pack, head)
 
         def run(*addresses: int) -> None:
             scratch = Block(parts * scratch_step - _SCRATCH_GAP)
@@ -115,10 +121,10 @@ def launcher(
 
 
 @unrolled
-def _call_kernel(frame: Any, share: Pointer) -> None:
+def _call_kernel(frame: Any, share: tuple[Any, ...]) -> None:
     """Every kernel is passed all the pointer slots; in the C convention, arguments past its own do no harm."""
     slots = Pointer(types.int64, frame[1]._address)
-    call(frame.kernel, share, frame.geometry, *[slots[slot] for slot in range(MAX_POINTERS)])
+    call(frame.kernel, words((*share, slots)), frame.geometry, *[slots[slot] for slot in range(MAX_POINTERS)])
 
 
 def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> None:
@@ -131,7 +137,7 @@ def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> No
         scratch, previous = frame.scratch + part * frame.scratch_step if frame.scratch else stack, -1
         if not frame.steals:
             first, last = frame.jobs * part // frame.parts, frame.jobs * (part + 1) // frame.parts
-            _call_kernel(frame, words((first, last, scratch, previous)))
+            _call_kernel(frame, (first, last, scratch, previous))
             continue
         for turn in range(frame.parts):
             owner = (part + turn) % frame.parts
@@ -140,8 +146,15 @@ def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> No
                 job = take_next(steps + _LINE * (1 + owner))
                 if job >= end:
                     break
-                _call_kernel(frame, words((job, job + 1, scratch, previous)))
+                _call_kernel(frame, (job, job + 1, scratch, previous))
                 previous = job
+
+
+def _member(launch: Any) -> None:
+    """What each thread of an OpenMP team runs. A team may be smaller than was asked for."""
+    frame = launch.frame
+    for part in range(call(frame.get_number), frame.parts, call(frame.size_team)):
+        call(frame.work, words((part,)), words((1,)), launch.steps, frame)
 
 
 def _start(frame: Any) -> None:
@@ -151,10 +164,12 @@ def _start(frame: Any) -> None:
         steps[_LINE * (1 + part)] = frame.jobs * part // frame.parts
     if frame.parts == 1:
         call(frame.work, loop, loop + 1, steps, frame)
+    elif frame.member:
+        call(frame.parallel, frame.member, words((frame, steps)), frame.team, 0)
     else:
-        before = call(frame.get_numba_threads)  # a launch overwrites the caller's `numba.get_num_threads()`
-        call(frame.parallel_for, frame.work, loop, loop + 1, steps, address(frame), 0, 1, frame.team)
-        call(frame.set_numba_threads, before)
+        before = call(frame.get_number)  # a launch overwrites the caller's `numba.get_num_threads()`
+        call(frame.parallel, frame.work, loop, loop + 1, steps, address(frame), 0, 1, frame.team)
+        call(frame.size_team, before)
 
 
 @cache
@@ -168,27 +183,32 @@ _starting = threading.Lock()
 
 @cache
 def _thread_pool() -> tuple[Callable[[bytes], None], list[int]]:
-    """How to start a parallel launch, and the functions of Numba's pool that it calls."""
-    _start_numba_threads()
+    """How to start a parallel launch, and the last four fields of its frame."""
+    openmp = _start_numba_threads()
     start = unguarded = _entry_points()[0]
+    if numba.threading_layer() == "omp" and hasattr(openmp, "GOMP_parallel"):
+        # Numba's own loop over the same team has a second barrier, which nearly doubles the cost of a launch.
+        functions = (getattr(openmp, name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"))
+        return start, [compiled(_member, _LAUNCH), *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
     if numba.threading_layer() == "workqueue":  # it aborts the process if two threads launch at once
 
         def start(frame: bytes) -> None:
             with _starting:
                 unguarded(frame)
 
-    return start, [address_of_symbol(name) for name in ("numba_parallel_for", "get_num_threads", "set_num_threads")]
+    return start, [0, *map(address_of_symbol, ("numba_parallel_for", "get_num_threads", "set_num_threads"))]
 
 
-def _start_numba_threads() -> None:
-    """Starting Numba's OpenMP layer overwrites the OpenMP thread count, which PyTorch and others use as theirs."""
+def _start_numba_threads() -> ctypes.CDLL | None:
+    """Return Numba's OpenMP, if it has one. Starting it overwrites the thread count that PyTorch uses as its own."""
     try:
         from numba.np.ufunc import omppool
 
         openmp = ctypes.CDLL(omppool.__file__)
-        restore = partial(openmp.omp_set_num_threads, openmp.omp_get_max_threads())
+        before = openmp.omp_get_max_threads()
     except (ImportError, OSError, AttributeError):
-        restore = None
+        openmp = None
     numba.get_num_threads()
-    if restore:
-        restore()
+    if openmp:
+        openmp.omp_set_num_threads(before)
+    return openmp

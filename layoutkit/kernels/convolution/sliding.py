@@ -4,7 +4,7 @@ Each column of the input is loaded once, and is added to every output column who
 of sums are under way at any time, and one is finished at each step.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise, product
 from typing import Any, NamedTuple
@@ -120,33 +120,36 @@ def _slide(kernel: int, stride: int, g: Any, place: tuple[Tile, ...], x: Pointer
                 older.value = newer.value
             sums[-1].value = initial
 
-    def strips() -> Iterator[tuple[Tile, list[Tile]]]:
+    def result_rows(top: Tile) -> list[Tile]:
         """Rows past the result repeat its last, and come first, so that the right values are written over them."""
-        for top in loop(start, at_most(start + g.band, result.height), height):
-            rows = [at_most(top + row, result.height - 1) if row else top for row in reversed(range(height))]
-            yield top, [image * result.image_stride + row * result.row_stride for row in rows]
+        rows = [at_most(top + row, result.height - 1) if row else top for row in reversed(range(height))]
+        return [image * result.image_stride + row * result.row_stride for row in rows]
 
-    def in_general() -> None:
-        for top, results in strips():
-            rows, inside = clamped(top * stride - source.top, reach, source.height, source.row_stride)
-            sweep(
-                top,
-                lambda at: only_inside(load_channels(x + at, source.channels, first, count, rows, reach), inside),
-                lambda at, sums: finish(sums, 1, e, first, count, [at + row for row in results], (None, residual, y)),
-            )
+    def in_general(top: Tile) -> None:
+        rows, inside = clamped(top * stride - source.top, reach, source.height, source.row_stride)
+        results = result_rows(top)
+        sweep(
+            top,
+            lambda at: only_inside(load_channels(x + at, source.channels, first, count, rows, reach), inside),
+            lambda at, sums: finish(sums, 1, e, first, count, [at + row for row in results], (None, residual, y)),
+        )
 
-    def as_usual() -> None:
-        for top, results in strips():
-            rows = [_row_or_zeros(x + x_channel, source, top * stride - source.top + i, g.zeros) for i in range(reach)]
-            sweep(
-                top,
-                lambda at: stack(*[load(row + at) for row in rows]),
-                lambda at, sums: store_rows(y + y_channel + at, results, clamp(sums, e)),
-            )
+    def as_usual(top: Tile) -> None:
+        rows = [_row_or_zeros(x + x_channel, source, top * stride - source.top + i, g.zeros) for i in range(reach)]
+        results = result_rows(top)
+        sweep(
+            top,
+            lambda at: stack(*[load(row + at) for row in rows]),
+            lambda at, sums: store_rows(y + y_channel + at, results, clamp(sums, e)),
+        )
 
     # A step is so short that testing for rare options would double it, so the usual case has its own copy of the loop.
     is_rare = source.channels.halves | e.channels.halves | e.activate | e.add | address(residual) | (count < lanes)
-    either(is_rare | (source.column_stride < 0), in_general, as_usual)
+    is_rare |= source.column_stride < 0
+    for strip, applies in (in_general, is_rare != 0), (as_usual, is_rare == 0):
+        with when(applies):
+            for top in loop(start, at_most(start + g.band, result.height), height):
+                strip(top)
 
 
 def _row_or_zeros(plane: Pointer, source: Any, row: Tile, zeros: Pointer) -> Pointer:
@@ -188,5 +191,3 @@ def plan_sliding(task: Correlation) -> Plan:
     kernel, jobs = _kernel(window.kernel, window.stride), conv.batch * runs * bands
     launch = launcher(kernel, geometry, [conv.dtype] * 5, jobs=jobs, cycles=cycles, threads=task.threads)
     return task.plan(launch, source, lane_weights(conv, 1, task.transposed), y, "depthwise")
-
-

@@ -17,7 +17,6 @@ from layoutkit.kernels.simd import (
     stack,
     unrolled,
     where,
-    words,
 )
 from layoutkit.tags import MAX_RANK
 
@@ -63,12 +62,10 @@ class Tables(NamedTuple):
     calls: Table  # of Call
     jumps: Table  # of Offset: a call's strides at each level
     scales: Table
-    listed: int  # the first pointer leads to the addresses of all operands, since there are not just two
     streams: int
 
 
-def run_moves(share: Share, g: Tables, first: Pointer, second: Pointer) -> None:
-    slots = first if g.listed else words((first, second))
+def run_moves(share: Share, g: Tables, _: Pointer) -> None:
     here, following = local("int64", _MOST_LEVELS), local("int64", _MOST_LEVELS)
     number = 0
     for job in range(share.first, share.last):
@@ -76,7 +73,7 @@ def run_moves(share: Share, g: Tables, first: Pointer, second: Pointer) -> None:
             number += 1
         kind = _locate(g, g.moves[number], job, here, following)
         for index in range(g.kinds[kind], g.kinds[kind + 1]):
-            _run_step(g, g.calls[index], g.moves[number].depth, slots, here, following)
+            _run_step(g, g.calls[index], g.moves[number].depth, share.operands, here, following)
     if g.streams:
         fence()
 

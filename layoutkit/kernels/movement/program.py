@@ -1,6 +1,5 @@
 """Any number of moves, run in one launch."""
 
-from array import array
 from collections.abc import Callable, Sequence
 from itertools import product
 from math import prod
@@ -93,18 +92,12 @@ class Program:
             calls=table(Call, self._calls),
             jumps=table(Offset, self._jumps),
             scales=self._scales.view(np.uint8),
-            listed=slots != 2,
             streams=self._streams,
         )
         jobs, cycles = moves[-1].last_job, self._traffic / _BYTES_PER_CYCLE
-        run = launcher(run_moves, tables, ("int64", "int64"), jobs=jobs, cycles=cycles, threads=self._threads)
+        run = launcher(run_moves, tables, ["int64"], jobs=jobs, cycles=cycles, threads=self._threads, operands=slots)
         vars(run)["nests"] = self._nests  # keeps the geometry of the steps alive
-
-        def run_listed(*addresses: int) -> None:
-            listed = array("q", addresses)
-            run(listed.buffer_info()[0], 0)
-
-        return run_listed if tables.listed else run
+        return run
 
     def _in_rounds(self) -> list[Move]:
         """The moves, taking turns. So all pass through y together, and each thread has a part of y to itself."""
