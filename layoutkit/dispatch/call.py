@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from layoutkit import views
 from layoutkit.dispatch.backends import Choice, announced, choose, step_of
 from layoutkit.dispatch.staging import Copy, Stager, serves
 from layoutkit.memory import Block
@@ -115,8 +116,8 @@ class Call:
         computed = plan.results[position]
         if computed is None:
             return Delivery(placement)
-        if target.free and computed.shape == placement.shape:
-            return Delivery(computed)
+        if target.free and (own := views.reshape(computed, placement.shape)) and own.dense and serves(own, computed):
+            return Delivery(own)
         if serves(placement, computed) and target.add == (position in plan.adds):
             return Delivery(placement)
         assert computed.dense and position not in plan.adds

@@ -14,7 +14,7 @@ from layoutkit.kernels.convolution import direct
 from layoutkit.kernels.convolution.axes import segments_of
 from layoutkit.problems.window import slide
 from tests import reference
-from tests.support import poisoned, stored
+from tests.support import assert_close, poisoned, stored
 
 
 def integers(shape, seed):
@@ -103,6 +103,24 @@ def test_small_padded_images_go_tap_by_tap(monkeypatch, tag, x_shape, w_shape, o
     dispatch.clear_plans()
     assert_exact(x_shape, w_shape, tag, **options)
     assert launches.called
+
+
+@pytest.mark.parametrize("operation", ["conv_backward", "deconv_backward"])
+def test_gradients_of_wide_layers_in_nhwc(operation):
+    dy, x, w = integers((2, 260, 9, 13), 0), integers((2, 260, 9, 13), 1), integers((260, 260, 1, 1), 2)
+    gradients = getattr(lk, operation)(stored(dy, "nhwc"), stored(x, "nhwc"), w, backend="numba")
+    for actual, expected in zip(gradients, getattr(reference, operation)(dy, x, w), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize(("channels", "groups"), [(128, 1), (100, 1), (1, 1), (24, 2), (12, 12)])
+def test_a_gradient_in_any_layout_is_left_where_it_was_computed(channels, groups):
+    dy, x, w = integers((2, channels, 5, 5), 0), integers((2, 12, 7, 7), 1), integers((channels, 12 // groups, 3, 3), 2)
+    options = {"groups": groups, "algorithm": "direct", "req": ("null", "write", "null"), "backend": "numba"}
+    with lk.trace() as steps:
+        _, dw, _ = lk.conv_backward(dy, x, w, layout=(None, "any", None), **options)
+    assert_close(dw, reference.conv_backward(dy, x, w, groups=groups)[1], exact=True)
+    assert groups > 1 or channels == 1 or steps[-1].operation == "conv_backward"
 
 
 def test_one_long_axis_is_cut_into_boxes():

@@ -15,7 +15,7 @@ from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.depthwise import group_size, plan_depthwise
 from layoutkit.kernels.convolution.depthwise_gradient import plan_depthwise_gradient
 from layoutkit.kernels.convolution.direct import plan_direct
-from layoutkit.kernels.convolution.gradient import plan_gradient
+from layoutkit.kernels.convolution.gradient import as_left_operand, plan_gradient
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.sliding import plan_sliding, slides
 from layoutkit.kernels.convolution.winograd.choice import gradient_is_faster, plan_if_faster
@@ -80,7 +80,8 @@ def _correlate(task: Correlation, direct: bool) -> Plan:
     return plan_depthwise(task, size) if size else plan_direct(task)
 
 
-def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
+def _weights_gradient(task: Gradient, weights: Placement, direct: bool, shares_x: bool = False) -> Plan:
+    """With `shares_x`, another part of the call reads x as it is placed."""
     conv = task.conv
     if not conv.out_pixels or not task.x.size:
         zeros = weights.compact()
@@ -90,7 +91,10 @@ def _weights_gradient(task: Gradient, weights: Placement, direct: bool) -> Plan:
 
         return Plan(clear, (task.dy, task.x), (zeros,), "zeros")
     size, by_winograd = group_size(conv), gradient_is_faster(task, direct)
-    x = as_vectors(task.x, conv.in_channels) if size or by_winograd else as_elements(task.x)
+    if size or by_winograd:
+        x = as_vectors(task.x, conv.in_channels)
+    else:
+        x = as_elements(task.x) if shares_x else as_left_operand(task.x, conv)
     task = replace(task, x=x, dy=_in_registers(task.dy, conv))
     if by_winograd:
         return plan_winograd_gradient(task)
@@ -116,7 +120,7 @@ def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
         dy = _in_registers(dy, conv)
     data = dx and _correlate(Correlation(conv, not transposed, dy, w, None, None, dx, threads), request.direct)
     operands = (x, dy) if transposed else (dy, x)
-    weights = dw and _weights_gradient(Gradient(conv, *operands, threads), dw.placement, request.direct)
+    weights = dw and _weights_gradient(Gradient(conv, *operands, threads), dw.placement, request.direct, transposed)
     bias = dbias and _bias_gradient(dy, dbias.placement, threads)
 
     def run(dy: int, x: int, w: int, dx: int, dw: int, dbias: int) -> None:

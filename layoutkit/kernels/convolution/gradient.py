@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
-from layoutkit.kernels.convolution.channels import Channels, channels_of, load_channels
+from layoutkit.kernels.convolution.channels import Channels, as_elements, channels_of, load_channels
 from layoutkit.kernels.convolution.correlation import panel_weights
 from layoutkit.kernels.convolution.patches import Patch, Work
 from layoutkit.kernels.convolution.product import (
@@ -15,8 +15,10 @@ from layoutkit.kernels.convolution.product import (
     panel_channels,
     panel_width,
     panels_of,
+    share_evenly,
 )
 from layoutkit.kernels.convolution.slabs import Gradient
+from layoutkit.kernels.grid import vector_blocked
 from layoutkit.kernels.launch import parts_for
 from layoutkit.kernels.records import Offsets, Table
 from layoutkit.kernels.simd import (
@@ -37,9 +39,15 @@ from layoutkit.kernels.simd import (
 from layoutkit.kernels.simd.loops import loop
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan
+from layoutkit.problems import Conv
 
 _CACHE_SHARE = 1 / 4  # of the second-level cache, for the sums of a slice
-_BOX_PIXELS = 100  # the depth of one product; so much of a panel of dy stays in the first-level cache
+_DEPTH = 96  # pixels in one product; so much of a panel of dy stays in the first-level cache
+_FAR_APART = 256  # channels
+_READ_OFTEN = 256  # products of each element of x
+_BOX_PIXELS = 512  # enough for its borders to be worth a product each
+
+Pixels = tuple[Offsets, Offsets, Tile]  # their offsets in x and in dy, and how many
 
 
 class Dense(NamedTuple):
@@ -62,58 +70,72 @@ def accumulate_patch(g: Dense, p: Patch) -> None:
     first_row = tiles * down // g.row_slices * ROWS
     rows = min(tiles * (down + 1) // g.row_slices * ROWS, g.reads) - first_row
     first_panel, last_panel = g.all_panels * across // g.panel_slices, g.all_panels * (across + 1) // g.panel_slices
-    adds = not p.fresh or p.tap_count < g.taps
-    for index in range(first_panel, last_panel):
-        group, panel = index // g.panels.number, index % g.panels.number
-        first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
-        gradient = p.w + (index * g.taps * g.reads + first_row) * width
-        if p.fresh and adds:
-            for tap in range(g.taps):
-                for at in range(0, rows * width, lanes):
-                    store(gradient + tap * g.reads * width + at, splat(0, gradient))
-        _pack_panel(g, p, first, channels)
-        block = g.x_channels + group * g.reads + first_row, rows, first, channels
-        for tap in range(p.tap_count):
-            _multiply(g, p, tap, gradient, adds, block, index == last_panel - 1)
+    depth = -(-p.pixels // -(-p.pixels // _DEPTH))
+    for start in range(0, p.pixels, depth):
+        pixels = p.sources + start, p.results + start, min(depth, p.pixels - start)
+        fresh = p.fresh and start == 0
+        adds = not fresh or p.tap_count < g.taps
+        for index in range(first_panel, last_panel):
+            group, panel = index // g.panels.number, index % g.panels.number
+            first, channels = group * g.panels.channels + panel * width, panel_channels(g.panels, panel)
+            gradient = p.w + (index * g.taps * g.reads + first_row) * width
+            if fresh and adds:
+                for tap in range(g.taps):
+                    for at in range(0, rows * width, lanes):
+                        store(gradient + tap * g.reads * width + at, splat(0, gradient))
+            _pack_panel(g, p, pixels, first, channels)
+            block = g.x_channels + group * g.reads + first_row, rows, first, channels
+            for tap in range(p.tap_count):
+                _multiply(g, p, pixels, tap, gradient, adds, block, index == last_panel - 1)
 
 
 @unrolled
-def _pack_panel(g: Any, p: Any, first: Tile, channels: Tile) -> None:
+def _pack_panel(g: Any, p: Any, pixels: Pixels, first: Tile, channels: Tile) -> None:
+    _, results, count = pixels
     width, lanes, layout = g.panels.width, p.y.lanes, fetched(g.dy_channels)
     is_full = channels > (VECTORS - 1) * lanes
-    for pixel in loop(0, p.pixels * is_full):
-        slopes = load_channels(p.y, layout, first, channels, p.results + pixel, 1, VECTORS)
+    for pixel in loop(0, count * is_full):
+        slopes = load_channels(p.y, layout, first, channels, results + pixel, 1, VECTORS)
         store_rows(p.scratch + pixel * width, lanes, slopes)
-    for pixel in loop(0, p.pixels * ~is_full):
+    for pixel in loop(0, count * ~is_full):
         for c in loop(0, channels, lanes):
             store(
-                p.scratch + pixel * width + c, load_channels(p.y, layout, first + c, channels - c, p.results + pixel, 1)
+                p.scratch + pixel * width + c, load_channels(p.y, layout, first + c, channels - c, results + pixel, 1)
             )
 
 
 @unrolled
-def _multiply(g: Any, p: Any, tap: Tile, gradient: Pointer, adds: Tile, block: tuple[Any, ...], is_last: Tile) -> None:
+def _multiply(
+    g: Any, p: Any, pixels: Pixels, tap: Tile, gradient: Pointer, adds: Tile, block: tuple[Any, ...], is_last: Tile
+) -> None:
     """Meanwhile each tile fetches one line of channels of the pixels that follow: first of dy, and then of x."""
-    x_channels, rows, first, channels = block
-    line, last = p.x.line, p.pixels - 1
+    (sources, results, count), (x_channels, rows, first, channels) = pixels, block
+    line, last = p.x.line, count - 1
 
-    def following(base: Pointer, channel: Tile, pixels: Offsets, size: Tile, wanted: Tile) -> Tile:
-        step = pixels[last] - pixels[at_least(last - 1, 0)]
-        start = channel + pixels[last] + step
-        return stack(address(base + start), step * (wanted & (start + p.pixels * step < size)))
+    def following(base: Pointer, channel: Tile, offsets: Offsets, size: Tile, wanted: Tile) -> Tile:
+        step = offsets[last] - offsets[at_least(last - 1, 0)]
+        start = channel + offsets[last] + step
+        return stack(address(base + start), step * (wanted & (start + count * step < size)))
 
     def ahead(row: Tile) -> tuple[Pointer, Tile]:
         c = row / ROWS * line
         dy_channel = g.dy_channels.offsets[first + at_most(c, channels - 1)]
         x_channel = x_channels[at_most(at_least(c - channels, 0), rows - 1)]
-        dy = following(p.y, dy_channel, p.results, g.dy_size, tap == 0)
-        x = following(p.x, x_channel, p.sources, g.x_size, (tap == 0) & is_last & (c < channels + rows))
+        dy = following(p.y, dy_channel, results, g.dy_size, tap == 0)
+        x = following(p.x, x_channel, sources, g.x_size, (tap == 0) & is_last & (c < channels + rows))
         start, step = where(c < channels, dy, x)
         return pointer_to(p.x, start), step
 
-    left = p.x + p.taps[2 * tap], x_channels, p.sources, p.pixels
+    left = p.x + p.taps[2 * tap], x_channels, sources, count
     right = p.scratch, g.panels.one_run, 1
     multiply_rows(g.panels, gradient + p.taps[2 * tap + 1], adds, rows, channels, left, right, ahead)
+
+
+def as_left_operand(x: Placement, conv: Conv) -> Placement:
+    """A product reads a few channels of many pixels. If those lie far apart and are read often, a blocked copy pays."""
+    _, writes, reads, *_ = conv.grouped_w_shape
+    far_apart = not x.axes[1].blocks and x.axes[1].stride == 1 and reads >= _FAR_APART
+    return vector_blocked(x) if far_apart and writes * conv.taps >= _READ_OFTEN else as_elements(x)
 
 
 def plan_gradient(task: Gradient) -> Plan:
@@ -134,10 +156,14 @@ def gradient_by_slabs(task: Gradient, weights: Placement, slabs: int) -> Callabl
     row_slices = max(round(reads / side), 1)
     panel_slices = min(max(round(all_panels * panels.width * reads / row_slices / side**2), 1), all_panels)
     parts = parts_for(cycles, task.threads)
-    while slabs * row_slices * panel_slices % parts and panel_slices < all_panels:
-        panel_slices += 1
-    while slabs * row_slices * panel_slices % parts and row_slices < reads // ROWS:
-        row_slices += 1
+    while slabs * row_slices * panel_slices % parts:
+        splits_evenly = panel_slices < all_panels and share_evenly(panels, groups, panel_slices + 1, parts)
+        if row_slices < reads // ROWS and not splits_evenly:
+            row_slices += 1
+        elif panel_slices < all_panels:
+            panel_slices += 1
+        else:
+            break
 
     dy_channels = channels_of(task.dy, writes)
     geometry = Dense(
@@ -158,7 +184,7 @@ def gradient_by_slabs(task: Gradient, weights: Placement, slabs: int) -> Callabl
         row_slices * panel_slices,
         _BOX_PIXELS,
         cycles,
-        panels.width * itemsize,
+        scratch_bytes=_DEPTH * panels.width * itemsize,
         slabs=slabs,
         slab_bytes=weights.span[1],
     )
