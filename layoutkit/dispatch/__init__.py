@@ -53,14 +53,16 @@ def run(
             addresses.append(address_of(x))
         else:
             return run(wrap, kind, options, as_inputs(kind, inputs, wrap), layout, out, req, backend)
-    outs: Sequence[Any] = () if out is None else out if type(out) is tuple else (out,)
-    for y in outs:
-        if y is None:
-            places.append(None)
-        elif isinstance(y, wrap):
-            places.append(y.placement)
-        else:
-            return _run_into_arrays(wrap, kind, options, inputs, layout, out, req, backend)
+    outs: Sequence[Any] = ()
+    if type(out) is wrap:
+        outs = (out,)
+        places.append(out.placement)
+    elif out is not None:
+        outs = out if type(out) is tuple else (out,)
+        for y in outs:
+            if y is not None and not isinstance(y, wrap):
+                return _run_into_arrays(wrap, kind, options, inputs, layout, out, req, backend)
+            places.append(None if y is None else y.placement)
 
     names = None if layout is None or type(layout) is str else _axis_names(layout)
     policy = _current_mode().policy

@@ -21,13 +21,9 @@ class Delivery(NamedTuple):
     staged_bytes: int = 0
 
 
-class Hazard(NamedTuple):
-    """An input meets a result if the distance from it to the result lies between the bounds."""
-
-    position: int
-    low: int
-    high: int
-    harmless: int | None  # the distance at which the plan works in place
+# An input's position, and two bounds: it meets a result if the distance from it to the result lies between them.
+# Last, the distance at which the plan works in place, if any. A plain tuple unpacks three times as fast as a named one.
+Hazard = tuple[int, int, int, int | None]
 
 
 class Call:
@@ -75,7 +71,7 @@ class Call:
             x = self.request.input(position)
             in_place = index == 0 and position in self.choice.plan.in_place and x.matches(y)
             if x.size:
-                hazards.append(Hazard(position, x.span[0] - y.span[1], x.span[1] - y.span[0], 0 if in_place else None))
+                hazards.append((position, x.span[0] - y.span[1], x.span[1] - y.span[0], 0 if in_place else None))
         return hazards
 
     def short(

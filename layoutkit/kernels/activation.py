@@ -2,22 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
 from layoutkit.kernels.launch import Share, launcher
 from layoutkit.kernels.movement.loops import Box, Loop, boxes_along, combined
 from layoutkit.kernels.nonlinear import activate, activation_gradient
-from layoutkit.kernels.operands import ceil_div, deliver, finished, storing, writing
-from layoutkit.kernels.simd import Pointer, Tile, at_most, load_rows, unrolled
+from layoutkit.kernels.operands import STREAM, ceil_div, deliver, finished, storing, writing
+from layoutkit.kernels.simd import Pointer, Tile, at_most, load_rows, prefetch, unrolled, when
 from layoutkit.kernels.simd.loops import divide, loop, segments
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request
 from layoutkit.problems import Activation, ActivationBackward, Problem
 
 _JOB = 1024  # elements
-_VECTORS = 4  # in flight, to hide the latency of a polynomial
+_VECTORS = host.REGISTERS // 4  # in flight, to hide the latency of a polynomial
+_LEAD = 48  # cache lines; so far ahead, an input too large for the caches is prefetched
 _PIECEWISE_LINEAR = ("relu", "relu6", "leaky_relu")
 
 
@@ -64,6 +65,9 @@ def _map_row(kind: str, slope: Tile, mode: Tile, start: Tile, stop: Tile, *opera
 
     end_of_tiles = stop & -(_VECTORS * x.lanes)
     for at in loop(start, end_of_tiles, _VECTORS * x.lanes):
+        with when(mode == STREAM):
+            for source, offset in product(filter(None, (dy, x)), range(0, _VECTORS * x.lanes, x.line)):
+                prefetch(source + at + (_LEAD * x.line + offset), 2)
         step(at, _VECTORS, None)
     for at in loop(end_of_tiles, stop, x.lanes):
         step(at, 1, stop - at)

@@ -65,6 +65,11 @@ def writing(request: Request[Problem], result: Placement | None, aligned: bool) 
     return STREAM if aligned and outgrows_caches(traffic, request.threads) else WRITE
 
 
+def lies_far(operands: Sequence[Placement], threads: int) -> bool:
+    """Whether they are so much larger than the cores' own caches that prefetching gains more than it costs."""
+    return sum(operand.size * operand.dtype.itemsize for operand in operands) > 4 * host.L2_BYTES * threads
+
+
 def fills_lines(placement: Placement, *lengths: int) -> bool:
     """Whether the operand is dense, and stretches of these lengths are whole cache lines."""
     return placement.dense and not any(length * placement.dtype.itemsize % host.LINE_BYTES for length in lengths)

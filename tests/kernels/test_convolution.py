@@ -123,6 +123,17 @@ def test_a_gradient_in_any_layout_is_left_where_it_was_computed(channels, groups
     assert groups > 1 or channels == 1 or steps[-1].operation == "conv_backward"
 
 
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c", "nChw16c"])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2)])
+@given(st.sampled_from([2, 16, 37]), st.integers(5, 14), st.integers(5, 9), st.integers(0, 6), st.sampled_from([1, -1]))
+def test_sliding_depthwise_at_each_edge(tag, kernel, stride, channels, height, width, padding, direction):
+    values, w = integers((2, channels, height, width), 0), integers((channels, 1, kernel, kernel), 1)
+    bias, x = integers(channels, 2), stored(values, tag)[..., ::direction]
+    options = {"stride": stride, "padding": padding, "groups": channels, "activation": "relu6"}
+    expected = reference.conv(values[..., ::direction], w, bias, **options)
+    assert_close(lk.conv(x, w, bias, **options, out=poisoned(expected.shape, tag), backend="numba"), expected, True)
+
+
 def test_one_long_axis_is_cut_into_boxes():
     assert_exact((1, 2, 9001), (3, 2, 40), "ncw", padding="same")
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import layoutkit as lk
 from layoutkit.kernels import operands
@@ -29,7 +31,7 @@ def test_lrn_is_accurate_over_the_range_of_float32(beta):
 
 
 @pytest.mark.parametrize("k", [0.0, 1.0])
-@pytest.mark.parametrize("beta", [0.75, 0.5, 0.0, -1.0])
+@pytest.mark.parametrize("beta", [1.0, 0.75, 0.5, 0.0, -1.0])
 def test_lrn_at_zero_subnormals_and_infinity(beta, k):
     x = np.array([[0, 0, 0, 2.0**-70, 0, 0, 1, np.inf, 1, 1, 1, np.nan, 1, 1]], "float32")
     options = {"size": 3, "alpha": 3.0, "beta": beta, "k": k}
@@ -152,11 +154,39 @@ def test_pooling_of_planes_needs_no_reorder(name, options, stride, width):
 
 @pytest.mark.parametrize("tag", TAGS)
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 18, 31, 33])
-def test_the_usual_lrn_at_each_edge_of_a_tile(channels, tag):
-    values = normal(2, channels, 3, 7)
-    expected, x = reference.lrn(values, alpha=2.0), stored(values, tag)
-    np.testing.assert_allclose(results("lrn", x, alpha=2.0)[0], expected, rtol=1e-6)
-    np.testing.assert_allclose(results("lrn", x, alpha=2.0, out=x, req="add")[0], values + expected, rtol=1e-6)
+@pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (3, 1.0), (5, 0.5)])
+def test_sliding_lrn_at_each_edge_of_a_tile(size, beta, channels, tag):
+    values, options = normal(2, channels, 3, 7), {"size": size, "alpha": 2.0, "beta": beta}
+    expected, x = reference.lrn(values, **options), stored(values, tag)
+    np.testing.assert_allclose(results("lrn", x, **options)[0], expected, rtol=1e-6)
+    np.testing.assert_allclose(results("lrn", x, **options, out=x, req="add")[0], values + expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c", "nChw16c"])
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 1), (2, 2), (3, 1), (3, 2)])
+@given(st.integers(1, 40), st.integers(3, 11), st.integers(3, 7), st.integers(0, 1), st.booleans(), st.integers(0, 99))
+def test_sliding_max_pool_at_each_edge(tag, kernel, stride, channels, height, width, padding, ceil_mode, seed):
+    values = normal(2, channels, height, width, seed=seed) - 2
+    values[values > 0], values[values < -3] = np.nan, -np.inf
+    options = {"kernel": kernel, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    expected, x = reference.max_pool(values, **options).astype("float32"), stored(values, tag)
+    np.testing.assert_array_equal(results("max_pool", x, **options)[0], expected)
+    old = normal(*expected.shape)
+    np.testing.assert_array_equal(results("max_pool", x, **options, out=stored(old, tag), req="add")[0], old + expected)
+
+
+@pytest.mark.parametrize("channels", [70, 1100])
+def test_batch_norm_shares_out_pixels_where_channels_lie_side_by_side(channels, set_threads):
+    values, (mean, var) = normal(3, channels, 31, 23), np.abs(normal(2, channels))
+    x = stored(values, "nhwc")
+    set_threads(1)
+    serial = results("batch_norm", x, mean, var) + results("batch_norm_training", x)
+    set_threads(2)
+    shared = results("batch_norm", x, mean, var) + results("batch_norm_training", x)
+    expected = reference.batch_norm(values, mean, var), *reference.batch_norm_training(values)
+    for one, other, right in zip(serial, shared, expected, strict=True):
+        np.testing.assert_array_equal(one, other)
+        np.testing.assert_allclose(one, right, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("tag", TAGS)

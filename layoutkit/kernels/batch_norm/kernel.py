@@ -6,15 +6,15 @@ pixels are cut into parts that depend only on the shape, and the parts' sums are
 threads does not change the bits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
-from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of, lanes_of
+from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.nonlinear import activate
-from layoutkit.kernels.operands import STREAM, deliver, first_lanes, storing
+from layoutkit.kernels.operands import deliver, first_lanes, storing
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -44,7 +44,7 @@ BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables 
 _SUMMED = 64  # vectors that are summed before a move to float64
 _SUMMED_APART = 16  # if they lie far apart, since the prefetcher follows only so many streams
 _STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
-_LEAD = 48  # vectors; so far ahead, an input too large for the caches is prefetched
+_LEAD = 48  # vectors; so far ahead, an input too large for the second-level cache is prefetched
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
 
@@ -58,13 +58,15 @@ class Geometry(NamedTuple):
     population: int  # the values in a channel
     part: int  # pixels
     parts: int
-    parts_per_job: int
+    parts_per_job: int  # a job is one part of one band, or all parts of a band, or all bands of a part
+    bands_per_job: int
     pitch: int  # from one row of the ledger to the next
     measure: int  # whether this launch fills the ledger
     apply: int  # whether it writes the results
     eps: float
     slope: float
     writing: int
+    prefetches: int
 
 
 class Operands(NamedTuple):
@@ -97,17 +99,16 @@ class Factors(NamedTuple):
 
 
 def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
-    entries = BAND_BYTES * 8 // p.x.dtype.bitwidth + lanes_of(p.x)
+    entries = BAND_BYTES * 8 // p.x.dtype.bitwidth + p.x.line
     tables = Factors(*[local(p.x, entries) for _ in Factors._fields])
-    for index, first, last in segments(share.first * g.parts_per_job, share.last * g.parts_per_job, g.parts):
-        band = Band(index * g.band, at_most(g.channels - index * g.band, g.band))
+    for band, first, last in _bands(share, g):
         if p.ledger is not None:
             with when(g.measure):
                 _find_origins(g, p, band, tables.centre)
                 for part in loop(first, last):
                     _measure(g, p, band, part, tables.centre)
         with when(g.apply):
-            for at in loop(0, band.channels, lanes_of(p.x)):
+            for at in loop(0, band.channels, p.x.line):
                 factors, summaries = _solve(g, p, band.first + at, band.channels - at)
                 for table, factor in zip(tables, factors, strict=True):
                     if factor is not None:
@@ -119,13 +120,20 @@ def _normalize(activation: str | None, share: Any, g: Any, p: Operands) -> None:
                 _apply(activation, g, p, band, (first * g.part, at_most(last * g.part, g.population)), tables, mode)
 
 
+def _bands(share: Any, g: Any) -> Iterator[tuple[Band, Tile, Tile]]:
+    """Each band that the share has some of, with its first and last part."""
+    for index, first, last in segments(share.first * g.parts_per_job, share.last * g.parts_per_job, g.parts):
+        for number in loop(index * g.bands_per_job, (index + 1) * g.bands_per_job):
+            yield Band(number * g.band, at_most(g.channels - number * g.band, g.band)), first, last
+
+
 def _find_origins(g: Any, p: Operands, band: Band, origins: Pointer) -> None:
     if p.mean is not None:
-        for at in loop(0, band.channels, lanes_of(origins)):
-            store(origins + at, load(p.mean + band.first + at, lanes_of(origins), band.channels - at))
+        for at in loop(0, band.channels, origins.line):
+            store(origins + at, load(p.mean + band.first + at, origins.line, band.channels - at))
         return
     zero = convert(0, "int64")
-    for column in columns_of(g.sweep, lanes_of(origins), *band, zero, zero + 1, 1):
+    for column in columns_of(g.sweep, origins.line, *band, zero, zero + 1, 1):
         values = column.read(p.x, g.x, zero, column.channels)
         store(origins + column.channel, _finite(values))
 
@@ -135,7 +143,7 @@ def _term_count(p: Operands) -> int:
 
 
 def _measure(g: Any, p: Operands, band: Band, part: Tile, origins: Pointer) -> None:
-    lanes, ledger = lanes_of(p.x), p.ledger + part * LEDGER_ROWS * g.pitch + band.first
+    lanes, ledger = p.x.line, p.ledger + part * LEDGER_ROWS * g.pitch + band.first
     zeros = splat(0, ledger, lanes, _term_count(p))
     for at in loop(0, band.channels, lanes):
         store_rows(ledger + at, g.pitch, stack(zeros, convert(load(origins + at, lanes), ledger)), band.channels - at)
@@ -186,7 +194,7 @@ def _finite(values: Tile) -> Tile:
 
 def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tuple[Tile, ...]]:
     """The factors and the summaries of one vector of channels."""
-    lanes = lanes_of(p.x)
+    lanes = p.x.line
 
     def given(vector: Pointer, default: int = 0) -> Tile:
         return either(
@@ -225,14 +233,12 @@ def _apply(
     activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors, mode: Tile
 ) -> None:
     reads_x = p.dy is None or p.mean is None
-    lead = where(g.sweep.run > lanes_of(p.x), _STINT, _LEAD * g.sweep.fold)
-    for column in columns_of(
-        g.sweep, lanes_of(p.x), *band, *pixels, where(g.sweep.run > lanes_of(p.x), _STINT, g.sweep.pixels)
-    ):
+    lead = where(g.sweep.run > p.x.line, _STINT, _LEAD * g.sweep.fold)
+    for column in columns_of(g.sweep, p.x.line, *band, *pixels, where(g.sweep.run > p.x.line, _STINT, g.sweep.pixels)):
         centre, gain, offset, dy_gain, dy_centre = map(column.spread, tables)
         for pixel, count, _ in column.vectors():
             if reads_x:
-                with when(mode == STREAM):
+                with when(g.prefetches):
                     prefetch(column.locate(p.x, g.x, pixel + lead), 2)
                 value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
             if p.dy is not None:

@@ -49,9 +49,11 @@ def plan(request: Request[Normalization]) -> Plan:
     channels, count = problem.shape[1], problem.count
     cycles = x.size * x.dtype.itemsize * (len(large) + 2 * measures) / 24
     threads = parts_for(cycles, request.threads)
-    band = _band(sweep, x, threads, measures)
+    parts = max(1, min(count * sweep.run // _PART_ELEMENTS, count // 64, _MAX_PARTS) if measures else count // 16)
+    # Where all channels lie side by side, threads that shared out the bands would fetch each other's cache lines.
+    by_pixels = channel_run(x) == 0 and parts >= 4 * threads
+    band = _band(sweep, x, 1 if by_pixels else threads, measures)
     bands = ceil_div(channels, band)
-    parts = max(1, min(count * sweep.run // _PART_ELEMENTS, count // 64, _MAX_PARTS))
     part = max(ceil_div(count, parts * 16) * 16, 1)
     parts = max(ceil_div(count, part), 1)
 
@@ -66,22 +68,24 @@ def plan(request: Request[Normalization]) -> Plan:
         part=part,
         parts=parts,
         parts_per_job=1,
+        bands_per_job=bands if by_pixels else 1,
         pitch=channels,
         measure=measures,
         apply=True,
         eps=problem.eps,
         slope=DEFAULT_SLOPE,
+        prefetches=x.size * x.dtype.itemsize > host.L2_BYTES,
         writing=writing(request, result, aligned=result is not None and _aligned(result, sweep, strides[2])),
     )
     dtypes = [problem.dtype] * (len(request.inputs) + len(request.targets))
-    launch = partial(launcher, jobs=bands * parts, cycles=cycles, threads=request.threads)
+    launch = partial(launcher, jobs=parts if by_pixels else bands * parts, cycles=cycles, threads=request.threads)
     if isinstance(problem, BatchNorm):
         run = launch(kernel.inference(problem.activation), geometry, dtypes)
     else:
         launch = partial(launch, _KERNELS[type(problem)], dtypes=[np.float64, *dtypes])
         if not measures:
             run = partial(launch(geometry), 0)
-        elif parts == 1 or bands % threads == 0 or bands >= 8 * threads:  # each thread can have whole bands
+        elif not by_pixels and (parts == 1 or bands % threads == 0 or bands >= 8 * threads):  # whole bands for each
             run = _with_ledger(geometry, launch(geometry._replace(parts_per_job=parts), jobs=bands))
         else:
             run = _with_ledger(geometry, launch(geometry._replace(apply=0)), launch(geometry._replace(measure=0)))

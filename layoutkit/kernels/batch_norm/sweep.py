@@ -1,13 +1,13 @@
 """Visiting the elements of a band of channels, in an order that keeps each lane on one channel for a while.
 
 Channels lie in runs: of 16 in nChw16c, of all of them in nhwc, and of one in nchw. Where a run is narrower than a
-vector, the vector is folded: it holds that run for several pixels.
+vector, the vector is folded: it holds that run for several pixels. A vector here is a cache line, however many
+registers that takes, so a column never visits half of a line.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from layoutkit.kernels import host
 from layoutkit.kernels.operands import first_lanes
 from layoutkit.kernels.simd import (
     Pointer,
@@ -24,11 +24,6 @@ from layoutkit.kernels.simd import (
     where,
 )
 from layoutkit.kernels.simd.loops import divide, loop, segments
-
-
-def lanes_of(operand: Pointer) -> int:
-    """A vector here is a cache line, however many registers that takes, so a column never visits half of a line."""
-    return host.LINE_BYTES * 8 // operand.dtype.bitwidth
 
 
 class Strides(NamedTuple):

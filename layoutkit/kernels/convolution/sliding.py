@@ -18,7 +18,7 @@ from layoutkit.kernels.convolution.depthwise import lane_weights
 from layoutkit.kernels.convolution.epilogue import Ends, Epilogue, clamp, epilogue_of, finish
 from layoutkit.kernels.convolution.planes import Planes, clamped, only_inside, planes_of
 from layoutkit.kernels.launch import Share, launcher
-from layoutkit.kernels.operands import ceil_div
+from layoutkit.kernels.operands import ceil_div, lies_far
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import (
     Pointer,
@@ -44,7 +44,6 @@ from layoutkit.memory import address_of
 from layoutkit.plan import Plan
 
 ROWS = {1: 4 if host.REGISTERS == 32 else 3, 2: 2}  # of the result in a strip, by stride
-_FAR = 4  # second-level caches; prefetching less data than this costs more than it gains
 _JOBS_EACH = 8  # the fewest for a thread, so that they share out evenly
 
 
@@ -185,7 +184,7 @@ def plan_sliding(task: Correlation) -> Plan:
         zeros=zeros[-address_of(zeros) % host.LINE_BYTES // zeros.itemsize :],
         first_tap=(conv.taps - 1) * lanes * task.transposed,
         tap_step=-lanes if task.transposed else lanes,
-        prefetches=(source.size + y.size) * conv.dtype.itemsize > _FAR * host.L2_BYTES * task.threads,
+        prefetches=lies_far([source, y], task.threads),
         epilogue=epilogue_of(y, channels, conv.activation, task.adds(y)),
     )
     kernel, jobs = _kernel(window.kernel, window.stride), conv.batch * runs * bands

@@ -9,6 +9,7 @@ from layoutkit.kernels import host
 from layoutkit.kernels.launch import launcher
 from layoutkit.kernels.lrn import sheets, sliding
 from layoutkit.kernels.lrn.patches import ROWS, Geometry, Strides
+from layoutkit.kernels.lrn.powers import power_for
 from layoutkit.kernels.operands import (
     ceil_div,
     channel_lanes,
@@ -96,18 +97,18 @@ def _plan(request: Request[Problem], problem: Lrn, given: list[Placement]) -> Pl
         k=problem.k,
         writing=writing(request, result, aligned),
     )
-    quick = problem.beta == 0.75 and problem.k >= np.finfo(problem.dtype).smallest_normal.item()
-    if quick and not backward and problem.before == problem.after == sliding.REACH:
-        kernel, scratch = sliding.forward(planar, pieces), 0
+    power = power_for(problem)
+    if not backward and 0 < problem.before == problem.after <= sliding.MOST_REACH:
+        kernel, scratch = sliding.forward(planar, pieces, problem.before, power), 0
     else:
-        kernel = (sheets.backward if backward else sheets.forward)(pieces, quick)
+        kernel = (sheets.backward if backward else sheets.forward)(pieces, power)
         scratch = margin + sheet * (3 if backward else 1)
     run = launcher(
         kernel,
         geometry,
         [problem.dtype] * len(operands),
         jobs=images * patches,
-        cycles=result.size / lanes * len(inputs) * (before + after + (14 if quick else 40)),
+        cycles=result.size / lanes * len(inputs) * (before + after + (40 if power == "any" else 14)),
         threads=request.threads,
         scratch_bytes=scratch * itemsize,
     )

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
-from layoutkit.kernels.elementary import power, power_minus_three_quarters
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.lrn.patches import ROWS, Geometry, Spot, locate_patch
+from layoutkit.kernels.lrn.powers import factor_of
 from layoutkit.kernels.operands import (
     STREAM,
     first_lanes,
@@ -19,7 +19,6 @@ from layoutkit.kernels.simd import (
     Pointer,
     Tile,
     at_most,
-    either,
     fetched,
     fma,
     splat,
@@ -41,18 +40,18 @@ def _spots(g: Any, job: Tile, lanes: int, pieces: int) -> Iterator[Spot]:
 
 
 @unrolled
-def _normalize(pieces: int, quick: bool, share: Any, g: Any, dy: Pointer | None, x: Pointer, result: Pointer) -> None:
+def _normalize(pieces: int, power: str, share: Any, g: Any, dy: Pointer | None, x: Pointer, result: Pointer) -> None:
     g = fetched(g)
     for at in loop(0, g.margin + g.sheet * (1 if dy is None else 2), x.lanes):
         store(share.scratch + at, splat(0, x))
     with storing(g.writing, result, x, dy) as mode:
         for job in loop(share.first, share.last):
-            _normalize_patch(partial(_spots, g, job, x.lanes, pieces), quick, g, share.scratch, dy, x, result, mode)
+            _normalize_patch(partial(_spots, g, job, x.lanes, pieces), power, g, share.scratch, dy, x, result, mode)
 
 
 def _normalize_patch(
     spots: Callable[[], Iterator[Spot]],
-    quick: bool,
+    power: str,
     g: Any,
     scratch: Pointer,
     dy: Pointer | None,
@@ -75,7 +74,7 @@ def _normalize_patch(
         with when(mode != STREAM):
             spot.prefetch(result, g.result)
         base = fma(spot.window_sum(squares, g.before, g.after), g.scale, g.k)
-        factor = power_minus_three_quarters(base) if quick else _any_power(base, g.beta)
+        factor = factor_of(power, base, g.beta)
         if dy is None:
             spot.write(result, spot.read(x, g.x) * factor, mode)
         else:
@@ -91,21 +90,16 @@ def _normalize_patch(
 
 
 @cache
-def forward(pieces: int, quick: bool) -> Callable[..., None]:
+def forward(pieces: int, power: str) -> Callable[..., None]:
     def lrn(share: Share, g: Geometry, x: Pointer, y: Pointer) -> None:
-        _normalize(pieces, quick, share, g, None, x, y)
+        _normalize(pieces, power, share, g, None, x, y)
 
     return lrn
 
 
 @cache
-def backward(pieces: int, quick: bool) -> Callable[..., None]:
+def backward(pieces: int, power: str) -> Callable[..., None]:
     def lrn_backward(share: Share, g: Geometry, dy: Pointer, x: Pointer, dx: Pointer) -> None:
-        _normalize(pieces, quick, share, g, dy, x, dx)
+        _normalize(pieces, power, share, g, dy, x, dx)
 
     return lrn_backward
-
-
-def _any_power(base: Tile, beta: Tile) -> Tile:
-    """base ** -beta. A division is several times quicker than a logarithm and an exponential."""
-    return either(beta == 1, lambda: 1 / base, lambda: power(base, -beta))

@@ -1,12 +1,12 @@
-"""The usual LRN, of five channels and beta 0.75, in one pass: the window slides along the channels, in registers."""
+"""LRN with a small centred window, in one pass: the window slides along the channels, in registers."""
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from layoutkit.kernels.elementary import power_minus_three_quarters
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.lrn.patches import ROWS, Geometry, Spot, locate_patch
+from layoutkit.kernels.lrn.powers import factor_of
 from layoutkit.kernels.operands import (
     STREAM,
     storing,
@@ -28,10 +28,17 @@ from layoutkit.kernels.simd import (
 )
 from layoutkit.kernels.simd.loops import Variable, loop
 
-REACH = 2  # channels on each side
+MOST_REACH = 2  # channels on each side
 
 
-def _slide_across_lanes(pieces: int, g: Any, job: Tile, x: Pointer, y: Pointer, mode: Tile) -> None:
+class Kind(NamedTuple):
+    """What is constant in a kernel."""
+
+    reach: int
+    power: str
+
+
+def _slide_across_lanes(pieces: int, kind: Kind, g: Any, job: Tile, x: Pointer, y: Pointer, mode: Tile) -> None:
     image, patch, pixels = locate_patch(g, job)
     vectors = (g.channels + x.lanes - 1) / x.lanes
 
@@ -44,11 +51,11 @@ def _slide_across_lanes(pieces: int, g: Any, job: Tile, x: Pointer, y: Pointer, 
         def spot(index: Any, rows: list[Tile] = rows) -> Spot:
             return Spot(g, pieces, image, patch, rows, at_most(index, vectors - 1), g.channels - index * x.lanes)
 
-        for index, result in _slide(g, vectors, lambda index: spot(index).read(x, g.x), shifted, x.lanes):
+        for index, result in _slide(kind, g, vectors, lambda index: spot(index).read(x, g.x), shifted, x.lanes):
             _finish(spot(index), x, y, result, mode)
 
 
-def _slide_down_rows(g: Any, job: Tile, x: Pointer, y: Pointer, mode: Tile) -> None:
+def _slide_down_rows(kind: Kind, g: Any, job: Tile, x: Pointer, y: Pointer, mode: Tile) -> None:
     image, patch, pixels = locate_patch(g, job)
 
     def shifted(upper: Tile, lower: Tile, by: int) -> Tile:
@@ -74,12 +81,17 @@ def _slide_down_rows(g: Any, job: Tile, x: Pointer, y: Pointer, mode: Tile) -> N
         def read(index: Any) -> Tile:
             return mended(spot(index).read(x, g.x), index, repeat=False)
 
-        for index, result in _slide(g, (g.channels + ROWS - 1) / ROWS, read, shifted, ROWS):
+        for index, result in _slide(kind, g, (g.channels + ROWS - 1) / ROWS, read, shifted, ROWS):
             _finish(spot(index), x, y, mended(result, index, repeat=True), mode)
 
 
 def _slide(
-    g: Any, tiles: Tile, read: Callable[[Tile], Tile], shifted: Callable[[Tile, Tile, int], Tile], channels: int
+    kind: Kind,
+    g: Any,
+    tiles: Tile,
+    read: Callable[[Tile], Tile],
+    shifted: Callable[[Tile, Tile, int], Tile],
+    channels: int,
 ) -> Iterator[tuple[Tile, Tile]]:
     """The index and the result of each tile of this many channels. `read` gives zeros past the last channel."""
     first = read(convert(0, tiles))
@@ -87,9 +99,9 @@ def _slide(
     for index in loop(0, tiles):
         following = read(index + 1)
         total, ahead = squares.value, following * following
-        for by in range(1, REACH + 1):
+        for by in range(1, kind.reach + 1):
             total += shifted(behind.value, squares.value, channels - by) + shifted(squares.value, ahead, by)
-        yield index, values.value * power_minus_three_quarters(fma(total, g.scale, g.k))
+        yield index, values.value * factor_of(kind.power, fma(total, g.scale, g.k), g.beta)
         values.value, squares.value, behind.value = following, ahead, squares.value
 
 
@@ -101,16 +113,16 @@ def _finish(spot: Spot, x: Pointer, y: Pointer, result: Tile, mode: Tile) -> Non
 
 
 @unrolled
-def _normalize(planar: bool, pieces: int, share: Any, g: Any, x: Pointer, y: Pointer) -> None:
+def _normalize(planar: bool, pieces: int, reach: int, power: str, share: Any, g: Any, x: Pointer, y: Pointer) -> None:
     g, slide = fetched(g), _slide_down_rows if planar else partial(_slide_across_lanes, pieces)
     with storing(g.writing, y, x) as mode:
         for job in loop(share.first, share.last):
-            slide(g, job, x, y, mode)
+            slide(Kind(reach, power), g, job, x, y, mode)
 
 
 @cache
-def forward(planar: bool, pieces: int) -> Callable[..., None]:
+def forward(planar: bool, pieces: int, reach: int, power: str) -> Callable[..., None]:
     def lrn_sliding(share: Share, g: Geometry, x: Pointer, y: Pointer) -> None:
-        _normalize(planar, pieces, share, g, x, y)
+        _normalize(planar, pieces, reach, power, share, g, x, y)
 
     return lrn_sliding

@@ -33,7 +33,7 @@ def home_of(traffic: int, threads: int) -> Home:
 
 def outgrows_caches(traffic: int, threads: int) -> bool:
     """Whether to stream stores. That is slow within a cache, except a server's last, which is no nearer than memory."""
-    return traffic > (host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else 1.25 * threads * host.L2_BYTES)
+    return traffic > (0.9 * host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else 1.25 * threads * host.L2_BYTES)
 
 
 class Input(NamedTuple):

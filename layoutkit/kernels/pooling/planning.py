@@ -12,10 +12,11 @@ from layoutkit.kernels.operands import (
     channel_run,
     finished,
     holds_whole_vectors,
+    lies_far,
     settle,
     writing,
 )
-from layoutkit.kernels.pooling import backward, forward
+from layoutkit.kernels.pooling import backward, forward, sliding
 from layoutkit.kernels.pooling.means import plan_plane_means
 from layoutkit.kernels.pooling.planar import plan_planar
 from layoutkit.kernels.pooling.windows import (
@@ -72,6 +73,9 @@ def _launcher(
     # Channels that lie side by side stay in one band, unless the threads need more jobs.
     tiles, parts = ceil_div(vectors, ROWS), parts_for(cycles, request.threads)
     band = ROWS * (1 if channel_run(x) else ceil_div(tiles, parts if images * rows < 4 * parts else 1))
+    if slides := dx is None and sliding.slides(problem):
+        rows = ceil_div(height.out, sliding.ROWS[height.stride])
+        band = 1 if channel_run(x) or images * rows < parts else vectors
     bands = ceil_div(vectors, band)
 
     def strides(operand: Placement) -> Strides:
@@ -82,8 +86,12 @@ def _launcher(
     geometry = Geometry(
         *(strides(x), strides(y), strides(dx or x), depth, height, width, channels, band, bands),
         count_padding=isinstance(problem, AvgPool) and problem.count_include_pad,
+        prefetches=lies_far([x, y], request.threads),
         writing=writing(request, dx or y, aligned=dx is None and holds_whole_vectors(y, lanes)),
     )
-    kernel = (forward if dx is None else backward).kernel(isinstance(problem, MaxPool), lanes)
+    if slides:
+        kernel = sliding.kernel(height.kernel, height.stride, lanes)
+    else:
+        kernel = (forward if dx is None else backward).kernel(isinstance(problem, MaxPool), lanes)
     dtypes = [problem.dtype] * (2 if dx is None else 3)
     return launcher(kernel, geometry, dtypes, jobs=images * bands * rows, cycles=cycles, threads=request.threads)

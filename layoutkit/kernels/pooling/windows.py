@@ -49,6 +49,7 @@ class Geometry(NamedTuple):
     band: int  # vectors
     bands: int
     count_padding: int
+    prefetches: int
     writing: int
 
 
