@@ -196,6 +196,8 @@ def _launch_by_patches(
     slices = ceil_div(panel_count, max(int(room * _WEIGHTS_SHARE / max(panel_size, 1)), 1))
     if conv.groups > 1 and source.axes[1].blocks:  # each group is then one stream through memory
         slices = max(slices, conv.groups)
+    if y.axes[1].blocks and y.size > room:  # each block of the result is a stream too, and few at once are best
+        slices = panel_count
     if slices > 1 or task.weights.size > source.size:  # then threads share the source, and each has its own weights
         slices = min(slices + -slices % parts_for(cycles, task.threads), panel_count)
     slice_source = max(source.size, 1) / min(slices, conv.groups)

@@ -9,18 +9,18 @@ from layoutkit.problems import Lrn
 
 def power_for(problem: Lrn) -> str:
     """The way to compute it, which is a constant of a kernel."""
-    if problem.k < np.finfo(problem.dtype).smallest_normal.item() and problem.beta != 1:
-        return "any"
-    return {0.5: "root", 0.75: "estimates", 1: "division"}.get(problem.beta, "any")
+    if problem.beta == 0.75 and problem.k >= np.finfo(problem.dtype).smallest_normal.item():
+        return "estimates"
+    return {0.5: "root", 1: "division"}.get(problem.beta, "any")
 
 
-def factor_of(way: str, base: Tile, beta: Tile) -> Tile:
-    """base ** -beta."""
+def over_power(way: str, values: Tile, base: Tile, beta: Tile) -> Tile:
+    """values / base ** beta."""
     match way:
         case "root":
-            return 1 / sqrt(base)
+            return values / sqrt(base)
         case "estimates":
-            return power_minus_three_quarters(base)
+            return values * power_minus_three_quarters(base)
         case "division":
-            return 1 / base
-    return power(base, -beta)
+            return values / base
+    return values * power(base, -beta)

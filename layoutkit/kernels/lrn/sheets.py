@@ -9,7 +9,7 @@ from typing import Any
 
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.lrn.patches import ROWS, Geometry, Spot, locate_patch
-from layoutkit.kernels.lrn.powers import factor_of
+from layoutkit.kernels.lrn.powers import over_power
 from layoutkit.kernels.operands import (
     STREAM,
     first_lanes,
@@ -74,12 +74,11 @@ def _normalize_patch(
         with when(mode != STREAM):
             spot.prefetch(result, g.result)
         base = fma(spot.window_sum(squares, g.before, g.after), g.scale, g.k)
-        factor = factor_of(power, base, g.beta)
         if dy is None:
-            spot.write(result, spot.read(x, g.x) * factor, mode)
+            spot.write(result, over_power(power, spot.read(x, g.x), base, g.beta), mode)
         else:
             spot.prefetch(dy, g.dy)
-            scaled = spot.read(dy, g.dy) * factor
+            scaled = over_power(power, spot.read(dy, g.dy), base, g.beta)
             spot.keep(direct, scaled)
             spot.keep(shares, first_lanes(scaled * spot.read(x, g.x) / base, spot.filled))
 

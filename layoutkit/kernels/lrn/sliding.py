@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.lrn.patches import ROWS, Geometry, Spot, locate_patch
-from layoutkit.kernels.lrn.powers import factor_of
+from layoutkit.kernels.lrn.powers import over_power
 from layoutkit.kernels.operands import (
     STREAM,
     storing,
@@ -101,7 +101,7 @@ def _slide(
         total, ahead = squares.value, following * following
         for by in range(1, kind.reach + 1):
             total += shifted(behind.value, squares.value, channels - by) + shifted(squares.value, ahead, by)
-        yield index, values.value * factor_of(kind.power, fma(total, g.scale, g.k), g.beta)
+        yield index, over_power(kind.power, values.value, fma(total, g.scale, g.k), g.beta)
         values.value, squares.value, behind.value = following, ahead, squares.value
 
 
