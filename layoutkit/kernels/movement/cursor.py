@@ -111,7 +111,7 @@ class Cursor(NamedTuple):
             values = where(lane_numbers(lanes) < length, values, 0)
 
         def keep() -> None:
-            if lanes > 1:  # processors fetch ahead of loads by themselves, but stores would wait for each line in turn
+            if lanes > 1 and not host.AMD:  # others fetch ahead only of loads, so stores would wait for each line
                 prefetch(y + self.g.ahead)
             store(y, values, width)
 

@@ -93,9 +93,15 @@ def _runs(run: Loop, loops: Sequence[Loop], manner: Manner, zeros: int) -> _Cut:
     if halves and loops and loops[0].strides[0] == run.extent and loops[0].extent % 2 == 0:
         (extent, strides), *others = loops
         pairs = Loop(extent // 2, tuple([2 * stride for stride in strides]))
-        lines, panels = _halves(list(map(_offsets, [pairs, *others])))
+        lines, panels = _halves(_nearest_first([pairs, *others]))
         return _Cut((kernels.paired_runs, vector), Loop(vector, run.strides), lines, panels, _offsets(Loop(2, strides)))
-    return _Cut(_run_mover(run.extent + zeros, manner), run, *_halves(list(map(_offsets, loops))))
+    fills_line = run.extent + zeros >= _line(manner.transfer)
+    return _Cut(_run_mover(run.extent + zeros, manner), run, *_halves(_nearest_first(loops) if fills_line else list(map(_offsets, loops))))
+
+
+def _nearest_first(loops: Sequence[Loop]) -> list[Offsets]:
+    """The order for runs that fill cache lines. Prefetchers follow a long stride far out, into other threads' data."""
+    return [_offsets(loop) for loop in sorted(loops, key=lambda loop: max(map(abs, loop.strides[:2])))]
 
 
 def _run_mover(width: int, manner: Manner) -> tuple[Any, ...]:
