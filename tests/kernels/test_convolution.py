@@ -134,6 +134,21 @@ def test_sliding_depthwise_at_each_edge(tag, kernel, stride, channels, height, w
     assert_close(lk.conv(x, w, bias, **options, out=poisoned(expected.shape, tag), backend="numba"), expected, True)
 
 
+@pytest.mark.parametrize("outputs", [256, 300, 1000])
+@pytest.mark.parametrize("batch", [1, 7, 8, 13, 14])
+def test_linear_layers_of_few_rows(batch, outputs):
+    x, w, bias = integers((batch, 270), 0), integers((outputs, 270), 1), integers(outputs, 2)
+    dy = integers((batch, outputs), 3)
+    np.testing.assert_array_equal(lk.linear(x, w, bias, out=dy.copy(), req="add", backend="numba"), dy + x @ w.T + bias)
+    np.testing.assert_array_equal(lk.linear_backward(dy, x, w, backend="numba")[0], dy @ w)
+
+
+@pytest.mark.parametrize("tag", ["nhwc", "nChw8c"])
+@pytest.mark.parametrize("options", [{}, {"padding": ((1, 0), (0, 0)), "stride": 2}], ids=str)
+def test_an_image_of_one_pixel(tag, options):
+    assert_exact((1, 261, 1, 1), (290, 261, 1, 1), tag, **options)
+
+
 def test_one_long_axis_is_cut_into_boxes():
     assert_exact((1, 2, 9001), (3, 2, 40), "ncw", padding="same")
 

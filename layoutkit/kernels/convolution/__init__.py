@@ -16,6 +16,7 @@ from layoutkit.kernels.convolution.depthwise import group_size, plan_depthwise
 from layoutkit.kernels.convolution.depthwise_gradient import plan_depthwise_gradient
 from layoutkit.kernels.convolution.direct import plan_direct
 from layoutkit.kernels.convolution.gradient import as_left_operand, plan_gradient
+from layoutkit.kernels.convolution.row import is_one_row, plan_row
 from layoutkit.kernels.convolution.slabs import Gradient
 from layoutkit.kernels.convolution.sliding import plan_sliding, slides
 from layoutkit.kernels.convolution.winograd.choice import gradient_is_faster, plan_if_faster
@@ -74,6 +75,8 @@ def plan_linear_backward(request: Request[LinearBackward]) -> Plan:
 def _correlate(task: Correlation, direct: bool) -> Plan:
     if plan := plan_if_faster(task, direct):
         return plan
+    if is_one_row(task):
+        return plan_row(task)
     size = group_size(task.conv)
     if size == 1 and slides(task):
         return plan_sliding(task)

@@ -12,6 +12,7 @@ from layoutkit.kernels.simd import (
     Tile,
     columns,
     either,
+    first_case,
     join,
     load_rows,
     prefetch,
@@ -69,14 +70,19 @@ def lies_in_pieces(placement: Placement, group: int, piece: int) -> bool:
 def load_channels(x: Pointer, layout: Any, first: Any, count: Any, pixels: Any, rows: int, vectors: int = 1) -> Tile:
     """At each of some pixels, `vectors` registers of channels. They start at `first`, and `count` of them exist."""
 
-    def by_pieces(lanes: int) -> Tile:
+    def by_pieces(lanes: int, count: Any = count) -> Tile:
         pieces = [
             load_rows(at, pixels, rows, lanes, left) for at, left in _pieces(x, layout, first, count, vectors, lanes)
         ]
         columns = pieces if lanes == x.lanes else list(map(join, pieces[::2], pieces[1::2]))
         return stack(*[column[row] for row in range(rows) for column in columns])
 
-    return either(layout.halves, lambda: by_pieces(x.lanes // 2), lambda: by_pieces(x.lanes))
+    return first_case(
+        (layout.halves, lambda: by_pieces(x.lanes // 2)),
+        # AMD's prefetchers do not follow masked loads.
+        (host.AMD and host.AVX512 and count >= vectors * x.lanes, lambda: by_pieces(x.lanes, vectors * x.lanes)),
+        (True, lambda: by_pieces(x.lanes)),
+    )
 
 
 @unrolled

@@ -9,25 +9,28 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from layoutkit.kernels import host
-from layoutkit.kernels.convolution.channels import Channels, as_vectors, channels_of, load_channels
+from layoutkit.kernels.convolution.channels import Channels, as_vectors, channels_of, load_channels, prefetch_channels
 from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.epilogue import Epilogue, epilogue_of, finish
 from layoutkit.kernels.convolution.patches import Patch, Work, plan_walk
 from layoutkit.kernels.convolution.product import ROWS, VECTORS
-from layoutkit.kernels.operands import ceil_div
+from layoutkit.kernels.operands import ceil_div, lies_far
 from layoutkit.kernels.simd import (
     Tile,
+    at_most,
     fma,
     load,
     shuffle,
     splat,
     unrolled,
+    when,
 )
 from layoutkit.kernels.simd.loops import Variable, loop
 from layoutkit.placement import Placement, dense
 from layoutkit.plan import Plan
 from layoutkit.problems import Conv
 
+_LEAD = 48  # pixels, for prefetching
 _CACHE_SHARE = 1 / 4  # of the second-level cache, for a box
 
 
@@ -36,6 +39,7 @@ class Depthwise(NamedTuple):
     channels: int
     slice_channels: int
     taps: int
+    prefetches: bool
     epilogue: Epilogue
 
 
@@ -70,9 +74,12 @@ def _convolve_patch(size: int) -> Callable[..., None]:
 @unrolled
 def _convolve_pixels(size: int, rows: int, g: Any, p: Any, first: Tile, pixel: Tile) -> None:
     sources, count, w = [p.sources[pixel + row] for row in range(rows)], g.channels - first, p.w + first * g.taps * size
+    lead = p.sources[at_most(pixel + _LEAD, p.pixels - rows)] - sources[0]
     outputs = [Variable(splat(0, w, w.lanes, rows)) for _ in range(size)]
     for tap in loop(0, p.tap_count):
         values = load_channels(p.x + p.taps[2 * tap], g.source, first, count, sources, rows)
+        with when(g.prefetches):
+            prefetch_channels(p.x + p.taps[2 * tap] + lead, g.source, first, sources, rows, 1, 2)
         weights = w + p.taps[2 * tap + 1]
         for j, output in enumerate(outputs):
             output.value = fma(values, load(weights + j * w.lanes), output.value)
@@ -99,7 +106,9 @@ def plan_depthwise(task: Correlation, size: int) -> Plan:
     # A slice is what lies side by side in memory, so that each job streams through its own part.
     slice_channels = lanes if source.axes[1].blocks else channels
     epilogue = epilogue_of(y, channels, conv.activation, task.adds(y))
-    geometry = Depthwise(channels_of(source, channels), channels, slice_channels, conv.taps, epilogue)
+    # A stride goes through the source faster than the processor's own prefetching can.
+    far = bool(source.axes[1].blocks) and source.size > 2 * y.size and lies_far([source, y], task.threads)
+    geometry = Depthwise(channels_of(source, channels), channels, slice_channels, conv.taps, far, epilogue)
     pixel_bytes = (source.size + y.size) * conv.dtype.itemsize * slice_channels / y.size
     cycles = conv.out_pixels * ceil_div(channels, lanes) * (conv.taps * size / 2 + 6)
     box_pixels = max(int(host.L2_BYTES * _CACHE_SHARE / pixel_bytes), 4 * ROWS)

@@ -18,8 +18,10 @@ from layoutkit.kernels.convolution.product import (
     VECTORS,
     Ahead,
     Panels,
+    in_whole_tiles,
     multiply,
     multiply_into,
+    next_height,
     panels_of,
     share_evenly,
 )
@@ -96,8 +98,9 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
             panel = g.panel_table[index]
             for start in range(0, max(g.depth, 1), g.chunk):
                 right = p.w + index * g.panel_size + start * width * fold, p.taps, runs
-                for pixel in range(done if panel.channels > width - p.x.lanes else 0, p.pixels, ROWS):
-                    rows, sums = min(ROWS, p.pixels - pixel), p.scratch + (1 + (0 if is_whole else pixel)) * width
+                pixel = done if panel.channels > width - p.x.lanes else 0
+                while pixel < p.pixels:
+                    rows, sums = next_height(p.pixels - pixel), p.scratch + (1 + (0 if is_whole else pixel)) * width
                     left = (
                         p.x + panel.origin,
                         p.sources + pixel,
@@ -109,6 +112,7 @@ def _routine(fold: int) -> Callable[[Direct, Patch], None]:
                     if start + g.chunk >= g.depth:
                         ends = p.bias, p.residual, p.y
                         finish_rows(sums, width, rows, g.epilogue, panel.first, panel.channels, p.results + pixel, ends)
+                    pixel += rows
 
     return convolve_patch
 
@@ -130,7 +134,7 @@ def _whole_tiles(
     ends, lanes, done = (p.bias, p.residual, p.y), p.x.lanes, Variable(p.pixels * 0)
     for vectors in range(2, VECTORS + 1) if fold == 1 else [VECTORS // fold]:
         with when(g.panels.width == vectors * lanes):
-            done.value = p.pixels - p.pixels % ROWS
+            done.value = in_whole_tiles(p.pixels)
             for pixel in loop(0, done.value, ROWS):
                 later = p.sources[at_most(pixel + _LEAD * ROWS, p.pixels - ROWS)] - p.sources[pixel]
                 for index in loop(first, last):
@@ -222,7 +226,8 @@ def _launch_by_patches(
     )
     row_bytes = panels.width * itemsize
     scratch = row_bytes * (chunks > 1), (1 + ROWS) * row_bytes + 8 * conv.taps * depth * shallow
-    even = share_evenly(panels, conv.groups, slices, parts_for(cycles, task.threads))
+    # Threads that shared out only a few pixels would each wait for all the weights.
+    even = pixels <= 4 * ROWS or share_evenly(panels, conv.groups, slices, parts_for(cycles, task.threads))
     work = Work(_routine(fold), geometry, geometry.tap_size, slices, box_pixels, cycles, *scratch, even=even)
     return plan_walk(conv, task.transposed, source, y, work, task.threads)
 

@@ -39,6 +39,7 @@ from layoutkit.kernels.simd import (
     store_rows,
     unrolled,
     when,
+    where,
 )
 from layoutkit.kernels.simd.loops import Variable, loop
 
@@ -91,6 +92,18 @@ def share_evenly(panels: Panels, groups: int, slices: int, parts: int) -> bool:
 @unrolled
 def panel_channels(panels: Any, panel: Any) -> Tile:
     return at_most(panels.channels - panel * panels.width, panels.width)
+
+
+def in_whole_tiles(rows: Tile) -> Tile:
+    """How many of these rows go in whole tiles. Seven or eight do better as two tiles of about four."""
+    rest = rows % ROWS
+    return rows - rest - ROWS * ((rows > ROWS) & (rest > 0) & (rest <= 2 * TALL - ROWS))
+
+
+@unrolled
+def next_height(rows: Tile) -> Tile:
+    """Of the first tile of so many rows."""
+    return where((rows > ROWS) & (rows <= 2 * TALL), TALL, at_most(rows, ROWS))
 
 
 def multiply(

@@ -53,6 +53,7 @@ class Geometry(NamedTuple):
     terms: int
     add: int
     streams: int  # whether aligned vectors are stored past the caches
+    regular: int  # whether elements and lines are evenly spaced, and plain stores and one scale will do
     ahead: int  # from a store to the line that is fetched with it
     fetches: int  # whether the next block is fetched meanwhile
 

@@ -17,10 +17,12 @@ from layoutkit.kernels.simd import (
     at_most,
     either,
     first_case,
+    in_register,
     join,
     load,
     load_rows,
     loop,
+    splat,
     stack,
     unrolled,
     when,
@@ -123,7 +125,9 @@ def _move_vector(
 def transposes(corner: Cursor, lanes: int, lines: int) -> None:
     """The lines are side by side in x, element by element. A tile is `lanes` elements of `lines` lines."""
     g, streams = corner.g, corner.can_stream(0, lanes)
-    for line, first in _tiles(g, lanes, lines):
+    done = (g.line_count & -lines) * g.regular, (g.length & -lanes) * g.regular
+    _regular_tiles(corner, lanes, lines, *done)
+    for line, first in _tiles(g, lanes, lines, *done):
         at, lines_left = corner.moved(first, line), g.line_count - line
         with when((g.fetches != 0) & (line * at.x.dtype.bitwidth & 8 * host.LINE_BYTES - 1 == 0)):
             for lane in range(lanes):
@@ -145,11 +149,38 @@ def transposes(corner: Cursor, lanes: int, lines: int) -> None:
                     target.write(0, target.scaled(first, values, length), length, width, streams)
 
 
+def _regular_tiles(corner: Cursor, lanes: int, lines: int, line_count: Tile, length: Tile) -> None:
+    """Whole tiles whose rows and lines are evenly spaced. Stepping from one to the next beats looking them up."""
+    g, side = corner.g, _side(corner, lanes, lines)
+    x_step, y_step = g.elements[1].x, g.lines[1].y
+    for first in loop(0, length, lanes):
+        for line in loop(0, line_count, side):
+            at = corner.moved(first + line * y_step, first * x_step + line)
+            with when((g.fetches != 0) & (line & at.x.line - 1 == 0)):
+                for source in _stepping(at.next_x, x_step, lanes):
+                    at._replace(next_x=source).fetch(0)
+            tile = transpose(stack(*[load(source, side) for source in _stepping(at.x, x_step, lanes)]))
+            for target, values in zip(_stepping(at.y, y_step, side), tile, strict=True):
+                at._replace(y=target).write(0, at.scaled(0, values))
+
+
+def _stepping(start: Pointer, step: Tile, count: int) -> Iterator[Pointer]:
+    """Each is made from the one before, or LLVM would keep them all, in more registers than there are."""
+    for _ in range(count):
+        yield (start := in_register(start))
+        start += step
+
+
+def _side(at: Cursor, lanes: int, lines: int) -> int:
+    """The lines to turn at once. Halves of registers are loaded, since joining them saves a round of shuffles."""
+    return min(lines, lanes // 2, host.VECTOR_BYTES * 4 // at.x.dtype.bitwidth)
+
+
 def _move_tile(
     at: Cursor, line: Tile, first: Tile, lanes: int, lines: int, length: Any, width: Any, streams: Any
 ) -> None:
-    """A tile with all its lines. It loads halves of registers, since joining them saves a round of shuffles."""
-    side = min(lines, lanes // 2, host.VECTOR_BYTES * 4 // at.x.dtype.bitwidth)
+    """A tile with all its lines."""
+    side = _side(at, lanes, lines)
     for part in range(0, lines, side):
         for row, values in enumerate(_turned(at.moved(0, part), first, lanes, side), part):
             target = at.moved_by(at.g.lines[line + row])
@@ -162,26 +193,34 @@ def _turned(at: Cursor, first: Tile, lanes: int, lines: int, lines_left: Any = N
     return transpose(load_rows(at.x, sources, lanes, lines, lines_left))
 
 
-def _tiles(g: Any, lanes: int, lines: int) -> Iterator[tuple[Tile, Tile]]:
-    """The first line and element of each tile. In a nest of loops, LLVM would work out all addresses too early."""
-    count = (g.line_count + lines - 1) / lines * ((g.width + lanes - 1) / lanes)
-    position = Variable(stack(count, count) * 0)
-    for _ in loop(0, count):
-        line, first = position.value
-        yield line, first
-        # Lines of two tiles are finished at once. Longer ones would keep too many rows of x in the cache.
-        down = where(line + lines < g.line_count, stack(line + lines, first), stack(line * 0, first + lanes))
-        across = where(first + lanes < g.width, stack(line, first + lanes), stack(line + lines, first * 0))
-        position.value = where(g.width > 2 * lanes, down, across)
+def _tiles(g: Any, lanes: int, lines: int, lines_done: Tile, length_done: Tile) -> Iterator[tuple[Tile, Tile]]:
+    """The first line and element of each tile below those that are done, and then of each tile beside them."""
+    for beside in loop(0, 2):
+        top, left, right = where(
+            beside != 0, stack(beside * 0, length_done, g.width), stack(lines_done, beside * 0, length_done)
+        )
+        # In a nest of loops, LLVM would work out all addresses too early.
+        position = Variable(stack(top, left))
+        for _ in loop(0, (g.line_count - top + lines - 1) / lines * ((right - left + lanes - 1) / lanes)):
+            line, first = position.value
+            yield line, first
+            # Lines of two tiles are finished at once. Longer ones would keep too many rows of x in the cache.
+            down = where(line + lines < g.line_count, stack(line + lines, first), stack(top, first + lanes))
+            across = where(first + lanes < right, stack(line, first + lanes), stack(line + lines, left))
+            position.value = where(g.width > 2 * lanes, down, across)
 
 
-def interleaves(corner: Cursor, lanes: int, width: int) -> None:
-    """Like `transposes`, for lines of at most a vector that follow each other in y, such as RGB pixels."""
+def interleaves(corner: Cursor, lanes: int, width: int, filled: int) -> None:
+    """Like `transposes`, for lines of at most a vector that follow each other in y, such as RGB pixels.
+
+    No more than `filled` elements of a line come from x.
+    """
     g, streams = corner.g, corner.can_stream(0, lanes)
-    sources = [corner.moved(0, g.elements[element].x) for element in range(width)]
+    sources = [corner.moved(0, g.elements[element].x) for element in range(filled)]
     for line, count in _vectors(g.line_count, lanes):
         rows = [load(source.x + line, lanes, count) for source in sources]
-        tile = interleave(stack(*[where(g.length > element, row, 0) for element, row in enumerate(rows)]))
+        rows = [where(g.length > element, row, 0) for element, row in enumerate(rows)]
+        tile = interleave(stack(*rows, *[splat(0, rows[0])] * (width - filled)))
         with when(g.fetches):
             for source in sources:
                 source.fetch(line, lanes)

@@ -26,14 +26,18 @@ _NO_SCALES = np.ones(1)
 
 
 def home_of(traffic: int, threads: int) -> Home:
-    if traffic > min(host.L3_BYTES, _SHARE_OF_A_LAST_CACHE):
+    if traffic > _last_cache_bytes(_SHARE_OF_A_LAST_CACHE):
         return Home.MEMORY
     return Home.LAST_CACHE if traffic > threads * host.L2_BYTES * 3 // 2 else Home.CORE
 
 
 def outgrows_caches(traffic: int, threads: int) -> bool:
     """Whether to stream stores. That is slow within a cache, except a server's last, which is no nearer than memory."""
-    return traffic > (0.9 * host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else 1.25 * threads * host.L2_BYTES)
+    return traffic > _last_cache_bytes(1.25 * threads * host.L2_BYTES)
+
+
+def _last_cache_bytes(on_a_server: float) -> float:
+    return 0.9 * host.L3_BYTES if host.L3_BYTES <= _LARGEST_OWN_CACHE else on_a_server
 
 
 class Input(NamedTuple):

@@ -20,6 +20,7 @@ from layoutkit.kernels.records import WORDS, Packed, pointer_type, table
 Offsets = NDArray[np.int64]  # a row of Offset for each position
 
 _MOST_LANES = 16  # a cache line of float32
+_COLOURS = 4  # an image of no more channels fills so little of a block that it has a kernel of its own
 _ENOUGH_LINES = 64  # to hide the cost of starting a panel
 _STORES_AHEAD = 8  # hides the wait for the second cache
 _LINES_AHEAD = 64  # of the cache; they hide the wait for memory
@@ -59,6 +60,7 @@ class _Cut(NamedTuple):
     lines: Offsets
     panels: Offsets
     elements: Offsets = _ORIGIN
+    regular: bool = False
 
 
 def step_for(box: Box, manner: Manner) -> Step:
@@ -96,7 +98,11 @@ def _runs(run: Loop, loops: Sequence[Loop], manner: Manner, zeros: int) -> _Cut:
         lines, panels = _halves(_nearest_first([pairs, *others]))
         return _Cut((kernels.paired_runs, vector), Loop(vector, run.strides), lines, panels, _offsets(Loop(2, strides)))
     fills_line = run.extent + zeros >= _line(manner.transfer)
-    return _Cut(_run_mover(run.extent + zeros, manner), run, *_halves(_nearest_first(loops) if fills_line else list(map(_offsets, loops))))
+    return _Cut(
+        _run_mover(run.extent + zeros, manner),
+        run,
+        *_halves(_nearest_first(loops) if fills_line else list(map(_offsets, loops))),
+    )
 
 
 def _nearest_first(loops: Sequence[Loop]) -> list[Offsets]:
@@ -134,7 +140,14 @@ def _transposed(run: Loop, loops: list[Loop], transfer: Transfer, zeros: int) ->
     lines, panels, elements = (_product(list(map(_offsets, group))) for group in (across, loops, along))
     # A tile looks up all of its rows and lanes, so both tables go on with their last entry.
     elements = elements.take(np.arange(length + zeros + _MOST_LANES), axis=0, mode="clip")
-    return _Cut(move, Loop(length, run.strides), lines, panels, elements)
+    return _Cut(
+        move,
+        Loop(length, run.strides),
+        lines,
+        panels,
+        elements,
+        len(along) == len(across) == 1 and not transfer.per_channel,
+    )
 
 
 def _transposer(
@@ -144,8 +157,11 @@ def _transposer(
     # AVX-512 takes any lanes of two registers in one step, so there whole blocks of channels are worth it too.
     few = (2, 3, 4, vector // 2, vector) if host.AVX512 else (2, 3, 4)
     if not transfer.per_channel and not (zeros and transfer.work):
-        if width in few and [loop.strides[0] for loop in across] == [width]:
-            return kernels.interleaves, vector, width
+        if [loop.strides[0] for loop in across] == [width]:
+            if width - zeros <= _COLOURS < width in (vector // 2, vector):
+                return kernels.interleaves, vector if host.AVX512 else width, width, _COLOURS
+            if width in few:
+                return kernels.interleaves, vector, width, width
         if len(along) == 1 and line_count <= (pitch := along[0].strides[1]) and pitch in few and not zeros:
             return kernels.deinterleaves, vector, pitch
     lanes = _lanes(transfer, width)
@@ -154,10 +170,10 @@ def _transposer(
 
 
 def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> Step:
-    # From the last cache, a processor keeps up by itself, unless it must follow many short rows at once.
-    fetches = manner.terms > 0 and manner.home >= (
-        Home.LAST_CACHE if cut.move[0] is kernels.transposes else Home.MEMORY
-    )
+    # From the last cache, a processor keeps up by itself. Only AMD's do so with many short rows at once.
+    needs_help = cut.move[0] is kernels.transposes and not host.AMD
+    fetches = manner.terms > 0 and manner.home >= (Home.LAST_CACHE if needs_help else Home.MEMORY)
+    streams = manner.streams and _fills_cache_lines(cut, cut.run.extent + zeros, manner.transfer)
     geometry = Geometry(
         panels=table(Offset, cut.panels),
         panel_count=len(cut.panels),
@@ -169,7 +185,8 @@ def _step(cut: _Cut, offsets: tuple[int, ...], manner: Manner, zeros: int) -> St
         scale_stride=cut.run.strides[2],
         terms=manner.terms,
         add=manner.add,
-        streams=manner.streams and _fills_cache_lines(cut, cut.run.extent + zeros, manner.transfer),
+        streams=streams,
+        regular=cut.regular and not streams,
         fetches=fetches,
         ahead=_ahead(cut, cut.run.extent + zeros, manner.transfer, fetches),
     )

@@ -47,6 +47,8 @@ def _trade(upper: Tile, lower: Tile, group: int) -> tuple[Tile, Tile]:
 def interleave(tile: Tile) -> Tile:
     """A tile of the same size that reads, row after row, as this one does column after column."""
     rows, lanes = tile.rows, tile.lanes
+    if rows == lanes:
+        return transpose(tile)
     if rows.bit_count() == 1:
         return stack(*_riffle(list(tile), lanes))
     return _permute(tile, [index % rows * lanes + index // rows for index in range(rows * lanes)])
