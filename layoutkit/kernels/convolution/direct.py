@@ -50,7 +50,7 @@ _SOURCE_SHARE = 1 / 2  # a larger source, or result, is unlikely to be in cache,
 _RESULT_SHARE = 1 / 8
 
 _LEAST_BOX = 16 * ROWS  # pixels; with fewer, weights could not arrive from memory in time
-_LEAD = 2  # tiles, for prefetching
+_LEAD = 2, 256  # tiles and steps; the source is prefetched at least this far ahead
 _SHALLOW = 32  # a loop of fewer steps than this is too short
 _WORTH_COMPILING = 20_000  # cycles; for less, it is not worth compiling another kind of kernel
 
@@ -75,6 +75,7 @@ class Direct(NamedTuple):
     slices: int
     ahead_step: int  # how fast the next slice's weights are fetched
     first_readers: int  # the panels that are the first to read their source, if it is too large to be in cache
+    lead: int  # pixels
     prefetches_result: bool
     epilogue: Epilogue
 
@@ -136,7 +137,7 @@ def _whole_tiles(
         with when(g.panels.width == vectors * lanes):
             done.value = in_whole_tiles(p.pixels)
             for pixel in loop(0, done.value, ROWS):
-                later = p.sources[at_most(pixel + _LEAD * ROWS, p.pixels - ROWS)] - p.sources[pixel]
+                later = p.sources[at_most(pixel + g.lead, p.pixels - ROWS)] - p.sources[pixel]
                 for index in loop(first, last):
                     panel, results = g.panel_table[index], p.results + pixel
                     with when(panel.channels > (vectors - 1) * lanes):
@@ -221,6 +222,7 @@ def _launch_by_patches(
         slices=slices,
         ahead_step=min(ahead_step, host.LINE_BYTES // itemsize),
         first_readers=(panel_count if conv.groups > 1 else 1) * (source.size > room * _SOURCE_SHARE),
+        lead=ROWS * max(_LEAD[0], _LEAD[1] // max(conv.taps * depth, 1)),
         prefetches_result=y.size > room * _RESULT_SHARE,
         epilogue=epilogue,
     )

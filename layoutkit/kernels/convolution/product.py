@@ -134,8 +134,8 @@ def multiply(
                 prefetch(ahead_start + (run * depth + k) * ahead_step + line, 2)
             if lead is not None:
                 with when(lead):
-                    for source in sources:
-                        prefetch(source + (steps[k] + lead), 2)
+                    for later, source in product(range(0, unroll, max(x.line // fold, 1)), sources):
+                        prefetch(source + (steps[k + later] + lead), 2)
             tile = sums.value
             for later in range(unroll):
                 tile = add_step(tile, sources, panel, k + later)
