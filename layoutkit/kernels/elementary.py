@@ -46,8 +46,7 @@ def normal_distribution(x: Tile) -> tuple[Tile, Tile]:
     """The standard normal distribution's cumulative probability and density."""
     far = math.sqrt(-2 * _vanishing_point(x))
     distance = at_most(abs(x), far)
-    scale, excess = _split_exp(distance, distance * -0.5)
-    bell = fma(scale, excess, scale)
+    bell = _bell(distance)
     t = _TAIL_KNEE / (distance + _TAIL_KNEE)
     lowest = _TAIL_KNEE / (far - 0.5 + _TAIL_KNEE)  # stops short of where erfc itself underflows
     tail = bell * t * _polynomial(t - 0.5, _tail_ratio, lowest - 0.5, 0.5, degrees=(8, 21))
@@ -90,19 +89,31 @@ def _vanishing_point(x: Tile) -> float:
     return (limits(x).minexp - 1) * _LN2
 
 
-def _split_exp(x: Tile, factor: Tile | None = None) -> tuple[Tile, Tile]:
-    """A power of two and a small excess, such that exp(x * factor) = scale * (1 + excess)."""
-    kind = limits(x)
-    product = x if factor is None else x * factor
-    shifter = (
-        1.5 * 2.0**kind.nmant + kind.maxexp - 1
-    )  # adding it rounds, and leaves the biased exponent in the low bits
-    shifted = fma(product, 1 / _LN2, shifter)
-    n = shifted - shifter
-    r = fma(n, -_LN2_HEAD, x) if factor is None else fma(x, factor, n * -_LN2_HEAD)  # the product is never rounded
-    r = fma(n, -_LN2_TAIL, r)
-    scale = reinterpret(reinterpret(shifted, f"int{x.bits}") << kind.nmant, x)
+def _split_exp(x: Tile) -> tuple[Tile, Tile]:
+    """A power of two and a small excess, such that exp(x) = scale * (1 + excess)."""
+    n, scale = _nearest_power_of_two(x, 1 / _LN2)
+    r = fma(n, -_LN2_TAIL, fma(n, -_LN2_HEAD, x))
     return scale, fma(r * r, _polynomial(r, _exp_remainder, -_LN2 / 2, _LN2 / 2, degrees=(4, 10)), r)
+
+
+def _bell(x: Tile) -> Tile:
+    """exp(-x² / 2). Only a rough choice of the power of two sees x² rounded."""
+    n, scale = _nearest_power_of_two(x * x, -0.5 / _LN2)
+    rest = fma(n, 2 * _LN2_TAIL, fma(x, x, n * (2 * _LN2_HEAD)))
+    return scale * _polynomial(rest, _exp_of_minus_half, -_LN2, _LN2, degrees=(5, 11))
+
+
+def _nearest_power_of_two(x: Tile, factor: float) -> tuple[Tile, Tile]:
+    """The whole number n nearest to x * factor, and 2 ** n."""
+    kind = limits(x)
+    # Adding this rounds, and leaves the biased exponent in the low bits.
+    shifter = 1.5 * 2.0**kind.nmant + kind.maxexp - 1
+    shifted = fma(x, factor, shifter)
+    return shifted - shifter, reinterpret(reinterpret(shifted, f"int{x.bits}") << kind.nmant, x)
+
+
+def _exp_of_minus_half(x: float) -> float:
+    return math.exp(-x / 2)
 
 
 def _exp_remainder(r: float) -> float:

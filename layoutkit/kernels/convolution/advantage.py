@@ -12,7 +12,7 @@ _SMALL = 2**20  # multiply-adds; below this, the cost of the call itself decides
 
 
 def advantage(request: Request[Conv]) -> str | None:
-    conv, x, target, size = request.problem, request.input(0), request.target, group_size(request.problem)
+    conv, x, target = request.problem, request.input(0), request.target
     if may_use_winograd(conv, request.direct):
         return "Numba has Winograd convolution"
     if conv.out_pixels * conv.out_channels * conv.results[0].terms < _SMALL:
@@ -21,7 +21,7 @@ def advantage(request: Request[Conv]) -> str | None:
         return "Numba does the residual, the activation and the addition as it stores"
     if target.free or not _suits_onednn(x) or not _suits_onednn(target.placement):
         return "Numba is faster in these layouts, or keeps the input's"
-    if size and (size > 1 or all(window.stride == 1 for window in conv.windows)):
+    if group_size(conv):
         return "Numba is as fast or faster at small groups"
     return None
 

@@ -89,17 +89,18 @@ def _scatter_row(
         for w in loop(0, g.width.out):
             width = taps_of(g, g.width, w)
             window = depth, height, width
-            for tile in band():
-                gradient, accumulate = tile.reader(dy, g.y)(d, h, w), tile.writer(dx, g.dx, ADD)
-                if is_max:
-                    winners = _winners(tile, x, g, window)
+            if is_max:
+                for tile in band():
+                    gradient, winners = tile.reader(dy, g.y)(d, h, w), _winners(tile, x, g, window)
+                    accumulate = tile.writer(dx, g.dx, ADD)
                     for cell in cells(depth, own_rows, width):
                         # Adding -0.0 changes no value, so LLVM makes this one masked addition.
                         accumulate(where(winners == _cell_number(g, *cell), gradient, -0.0), *cell)
-                else:
-                    gradient *= weight(window, dy)
-                    for cell in cells(depth, own_rows, width):
-                        accumulate(gradient, *cell)
+            else:
+                share = weight(window, dy)
+                for cell in cells(depth, own_rows, width):
+                    for tile in band():
+                        tile.writer(dx, g.dx, ADD)(tile.reader(dy, g.y)(d, h, w) * share, *cell)
 
 
 @cache
