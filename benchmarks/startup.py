@@ -38,6 +38,7 @@ print((tracemalloc.get_traced_memory()[1] - y.buffer.nbytes) / (x.nbytes + y.buf
 GROWTH = """
 from layoutkit.bench import race
 small, large = (np.ones((batch, 64, 56, 56), 'float32') for batch in (4, 40))
+spare = {{len(x): x.copy() for x in (small, large)}}
 times = race([lambda x=x: {0} for x in (small, large)], {1})
 print(times[1] / times[0])
 """
@@ -54,6 +55,8 @@ def figures(seconds: float, environment: dict[str, str]) -> Iterator[Row]:
     turns = [[figure(TIMED.format(program)) for program in (EXPLAIN, "import numpy")] for _ in range(5)]
     ours, numpy = map(min, zip(*turns, strict=True))
     yield row("import, and draw a layout", ours / numpy, "× import numpy", "under 2")
+    copy = figure(SETUP + GROWTH.format("np.copyto(spare[len(x)], x)", seconds))
+    yield row("NumPy's copy, ten times the data", copy, "× the time", "")
     for (name, call), limit in zip(CALLS.items(), (2, 5), strict=True):
         first = TIMED.format(f"{SETUP}; x = np.ones((1, 64, 56, 56), 'float32'); {call}")
         with tempfile.TemporaryDirectory() as environment["NUMBA_CACHE_DIR"]:
@@ -64,7 +67,7 @@ def figures(seconds: float, environment: dict[str, str]) -> Iterator[Row]:
                 scratch = figure(SETUP + SCRATCH.format(call, batch))
                 yield row(f"{name}, scratch memory at batch {batch}", scratch, "× input and output", "about 1 or less")
             yield row(
-                f"{name}, ten times the data", figure(SETUP + GROWTH.format(call, seconds)), "× the time", "about 10"
+                f"{name}, ten times the data", figure(SETUP + GROWTH.format(call, seconds)), "× the time", "in step"
             )
 
 

@@ -1,7 +1,7 @@
 """Direct convolution: each tile of six pixels and one panel of channels is a single product over taps and channels."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from math import ceil, gcd
 from typing import Any, NamedTuple
 
@@ -183,14 +183,14 @@ def plan_direct(task: Correlation) -> Plan:
     steps = np.ascontiguousarray(source.axes[1].offsets()[::fold]).reshape(conv.groups, task.reads // fold)
     panels = panels_of(task.writes, conv.dtype, fold)
     epilogue = epilogue_of(y, task.writes, conv.activation, task.adds(y))
-    run = (launch_by_taps if by_taps else partial(_launch_by_patches, fold))(task, source, y, steps, panels, epilogue)
+    run = (launch_by_taps if by_taps else _launch_by_patches)(task, source, y, steps, panels, epilogue)
     return task.plan(run, source, panel_weights(conv, panels.width, task.transposed, fold), y, "direct")
 
 
 def _launch_by_patches(
-    fold: int, task: Correlation, source: Placement, y: Placement, steps: Table, panels: Panels, epilogue: Epilogue
+    task: Correlation, source: Placement, y: Placement, steps: Table, panels: Panels, epilogue: Epilogue
 ) -> Callable[..., None]:
-    cycles = task.direct_cycles
+    cycles, fold = task.direct_cycles, panels.fold
     conv, itemsize, depth = task.conv, task.conv.dtype.itemsize, steps.shape[1]
     pixels, room = y.size // y.shape[1], host.L2_BYTES // itemsize
     panel_size, panel_count = conv.taps * task.reads * panels.width, conv.groups * panels.number

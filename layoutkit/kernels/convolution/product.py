@@ -62,6 +62,7 @@ class Panels(NamedTuple):
     channels: int
     number: int
     width: int
+    fold: int
     product: int  # the address of `_product`
     one_run: Table  # for a product that needs no runs
     places: Table  # of a tile's rows, if they follow each other
@@ -79,7 +80,9 @@ def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
         width = VECTORS // fold * host.lanes_of(dtype)
     left, right = (data, WORDS, WORDS, int64), (data, WORDS, int64)
     address = compiled(_product(fold), data, WORDS, *[int64] * 4, *left, *right, data, int64)
-    return Panels(channels, ceil_div(channels, width), width, address, np.zeros(2, np.int64), np.arange(ROWS) * width)
+    return Panels(
+        channels, ceil_div(channels, width), width, fold, address, np.zeros(2, np.int64), np.arange(ROWS) * width
+    )
 
 
 def share_evenly(panels: Panels, groups: int, slices: int, parts: int) -> bool:

@@ -106,7 +106,7 @@ class Program:
     def _in_rounds(self) -> list[Move]:
         """The moves, taking turns. So all pass through y together, and each thread has a part of y to itself."""
         rounds = min(self._traffic // _ROUND_BYTES, _MOST_TURNS // len(self._moves)) if len(self._moves) > 1 else 0
-        rounds, turns, jobs = max(1, -(-rounds // self._threads) * self._threads), [], 0
+        rounds, turns, jobs = max(1, rounds + -rounds % self._threads), [], 0
         for number, (blocks, _, *rest) in product(range(rounds), self._moves):
             first, last = blocks * number // rounds, blocks * (number + 1) // rounds
             turns.append(Move(jobs + last - first, jobs - first, *rest))
