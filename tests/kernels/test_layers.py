@@ -175,7 +175,7 @@ def test_sliding_max_pool_at_each_edge(tag, kernel, stride, channels, height, wi
     np.testing.assert_array_equal(results("max_pool", x, **options, out=stored(old, tag), req="add")[0], old + expected)
 
 
-@pytest.mark.parametrize("channels", [70, 1100])
+@pytest.mark.parametrize("channels", [70, 1100])  # the second is large enough to be written pixel by pixel
 def test_batch_norm_shares_out_pixels_where_channels_lie_side_by_side(channels, set_threads):
     values, (mean, var) = normal(3, channels, 31, 23), np.abs(normal(2, channels))
     x = stored(values, "nhwc")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from layoutkit.kernels.batch_norm.sweep import Column, Strides, Sweep, columns_of
 from layoutkit.kernels.launch import Share
 from layoutkit.kernels.nonlinear import activate
-from layoutkit.kernels.operands import deliver, first_lanes, storing
+from layoutkit.kernels.operands import STREAM, deliver, first_lanes, storing
 from layoutkit.kernels.simd import (
     Pointer,
     Tile,
@@ -43,8 +43,8 @@ from layoutkit.kernels.simd.loops import Variable, loop, segments
 BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables go on the stack
 _SUMMED = 64  # vectors that are summed before a move to float64
 _SUMMED_APART = 16  # if they lie far apart, since the prefetcher follows only so many streams
+_LEAD = 48  # vectors; so far ahead, an input too large for the caches is prefetched
 _STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
-_LEAD = 48  # vectors; so far ahead, an input too large for the second-level cache is prefetched
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
 
@@ -66,7 +66,7 @@ class Geometry(NamedTuple):
     eps: float
     slope: float
     writing: int
-    prefetches: int
+    in_order: int  # whether runs of several vectors are written pixel by pixel
 
 
 class Operands(NamedTuple):
@@ -232,19 +232,28 @@ def _solve(g: Any, p: Operands, channel: Tile, count: Tile) -> tuple[Factors, tu
 def _apply(
     activation: str | None, g: Any, p: Operands, band: Band, pixels: tuple[Tile, Tile], tables: Factors, mode: Tile
 ) -> None:
+    """A column keeps its factors in registers. Going in order costs a few loads more, but the processor can follow."""
+    by_pixels = g.in_order != 0, Sweep(g.sweep.pixels, g.sweep.run, 1), 1
+    by_columns = g.in_order == 0, g.sweep, where(g.sweep.run > p.x.line, _STINT, g.sweep.pixels)
+    for applies, sweep, stint in by_pixels, by_columns:
+        with when(applies):
+            for column in columns_of(sweep, p.x.line, *band, *pixels, stint):
+                _apply_column(activation, g, p, column, tables, mode)
+
+
+def _apply_column(activation: str | None, g: Any, p: Operands, column: Column, tables: Factors, mode: Tile) -> None:
     reads_x = p.dy is None or p.mean is None
+    centre, gain, offset, dy_gain, dy_centre = map(column.spread, tables)
     lead = where(g.sweep.run > p.x.line, _STINT, _LEAD * g.sweep.fold)
-    for column in columns_of(g.sweep, p.x.line, *band, *pixels, where(g.sweep.run > p.x.line, _STINT, g.sweep.pixels)):
-        centre, gain, offset, dy_gain, dy_centre = map(column.spread, tables)
-        for pixel, count, _ in column.vectors():
-            if reads_x:
-                with when(g.prefetches):
-                    prefetch(column.locate(p.x, g.x, pixel + lead), 2)
-                value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
-            if p.dy is not None:
-                dy = column.read(p.dy, g.dy, pixel, count)
-                value = fma(dy - dy_centre, dy_gain, value) if reads_x else dy * dy_gain
-            deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, mode)
+    for pixel, count in column.unmasked_vectors():
+        if reads_x:
+            with when(mode == STREAM):
+                prefetch(column.locate(p.x, g.x, pixel + lead), 2)
+            value = fma(column.read(p.x, g.x, pixel, count) - centre, gain, offset)
+        if p.dy is not None:
+            dy = column.read(p.dy, g.dy, pixel, count)
+            value = fma(dy - dy_centre, dy_gain, value) if reads_x else dy * dy_gain
+        deliver(column.locate(p.result, g.result, pixel), 0, activate(activation, value, g.slope), count, mode)
 
 
 @unrolled

@@ -32,6 +32,7 @@ _KERNELS: dict[type, Callable[..., None]] = {
     BatchNormTraining: kernel.training,
     BatchNormTrainingBackward: kernel.training_backward,
 }
+_CACHED_BYTES = 8 * 2**20  # a larger operand probably comes from memory
 _MAX_PARTS = 64
 _PART_ELEMENTS = 2**14  # of one run, at least; a smaller part would spend its time on the ledger
 
@@ -74,7 +75,7 @@ def plan(request: Request[Normalization]) -> Plan:
         apply=True,
         eps=problem.eps,
         slope=DEFAULT_SLOPE,
-        prefetches=x.size * x.dtype.itemsize > host.L2_BYTES,
+        in_order=sweep.run * x.dtype.itemsize > host.LINE_BYTES and x.size * x.dtype.itemsize > _CACHED_BYTES,
         writing=writing(request, result, aligned=result is not None and _aligned(result, sweep, strides[2])),
     )
     dtypes = [problem.dtype] * (len(request.inputs) + len(request.targets))

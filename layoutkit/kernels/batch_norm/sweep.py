@@ -14,6 +14,7 @@ from layoutkit.kernels.simd import (
     Tile,
     at_most,
     columns,
+    convert,
     either,
     join,
     load,
@@ -21,7 +22,6 @@ from layoutkit.kernels.simd import (
     store,
     sum_lanes,
     when,
-    where,
 )
 from layoutkit.kernels.simd.loops import divide, loop, segments
 
@@ -68,16 +68,24 @@ class Column(NamedTuple):
         with when(left_over):
             yield self.stop - left_over, left_over * self.sweep.run, left_over * self.sweep.run
 
+    def unmasked_vectors(self) -> Iterator[tuple[Tile, Tile | None]]:
+        """The same, with no `count` for whole ones. It takes more code, but AMD's prefetchers ignore masked loads."""
+        whole = ((self.stop - self.start) & -self.sweep.fold) * (self._whole_count() == self.lanes)
+        for pixel in loop(self.start, self.start + whole, self.sweep.fold):
+            yield pixel, None
+        for pixel in loop(self.start + whole, self.stop, self.sweep.fold):
+            yield pixel, at_most(self._whole_count(), (self.stop - pixel) * self.sweep.run)
+
     def first_count(self) -> Tile:
         return at_most(self._whole_count(), (self.stop - self.start) * self.sweep.run)
 
     def _whole_count(self) -> Tile:
-        return where(self.sweep.fold == 1, self.channels, self.lanes)
+        return either(self.sweep.fold == 1, lambda: self.channels, lambda: convert(self.lanes, "int64"))
 
     def locate(self, operand: Pointer, strides: Any, pixel: Any) -> Pointer:
         return operand + (self.image * strides.image + self.run * strides.run + self.within) + pixel * strides.pixel
 
-    def read(self, operand: Pointer, strides: Any, pixel: Tile, count: Tile) -> Tile:
+    def read(self, operand: Pointer, strides: Any, pixel: Tile, count: Any) -> Tile:
         return load(self.locate(operand, strides, pixel), self.lanes, count)
 
     def spread(self, table: Pointer) -> Tile:
@@ -118,7 +126,10 @@ def columns_of(
         for run in loop(0, runs):
             width = at_most(channels - run * sweep.run, sweep.run)
             for pixel in loop(first_pixel, last_pixel, stint):
-                pixels = pixel, at_most(pixel + stint, last_pixel)
+                pixels = (
+                    pixel,
+                    pixel + 1 if isinstance(stint, int) and stint == 1 else at_most(pixel + stint, last_pixel),
+                )
                 for within in loop(0, width, lanes):
                     place = within, run * sweep.run + within, at_most(width - within, lanes)
                     yield Column(sweep, lanes, image, first_run + run, *place, *pixels)

@@ -80,9 +80,8 @@ def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
         width = VECTORS // fold * host.lanes_of(dtype)
     left, right = (data, WORDS, WORDS, int64), (data, WORDS, int64)
     address = compiled(_product(fold), data, WORDS, *[int64] * 4, *left, *right, data, int64)
-    return Panels(
-        channels, ceil_div(channels, width), width, fold, address, np.zeros(2, np.int64), np.arange(ROWS) * width
-    )
+    one_run, places = np.zeros(2, np.int64), np.arange(ROWS) * width
+    return Panels(channels, ceil_div(channels, width), width, fold, address, one_run, places)
 
 
 def share_evenly(panels: Panels, groups: int, slices: int, parts: int) -> bool:
