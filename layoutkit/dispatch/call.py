@@ -1,6 +1,7 @@
 """A prepared call: a plan, with the copies that bring the operands to it and the results back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from layoutkit import views
@@ -58,9 +59,13 @@ class Call:
 
         self._hazards = [self._hazards_of(index, delivery) for index, delivery in enumerate(self.deliveries)]
 
-        # Most calls have one result, which is computed where it belongs. `short` serves those.
+        for slot, delivery in enumerate(self.deliveries, len(request.inputs)):
+            if delivery is not None and delivery.copy is not None:
+                self.run = _then_copied(self.run, slot, delivery.staged_bytes, delivery.copy)
+
+        # Most calls have one result. `short` serves those.
         only = self.deliveries[0] if problem.single else None
-        self.short_result = only.placement if only is not None and only.copy is None else None
+        self.short_result = None if only is None else only.placement
 
     def _hazards_of(self, index: int, delivery: Delivery | None) -> list[Hazard]:
         """Staged operands are never at risk."""
@@ -127,29 +132,10 @@ class Call:
         staged = self._stage(inputs, addresses)
 
         results: list[S | None] = []
-        pending = []
-        for delivery in self.deliveries:
-            if delivery is None:
-                results.append(None)
-                addresses.append(0)
-                continue
-            placement, copy, staged_bytes = delivery
-            result = outs[len(results)] if outs else None
-            if result is None:
-                block = Block(placement.span[1])
-                result = wrap(placement, block.address, block)
-            results.append(result)
-            if copy is None:
-                addresses.append(result.address)
-            else:
-                block = Block(staged_bytes)
-                addresses.append(block.address)
-                pending.append((copy, block, result.address))
-
-        self.run(*addresses)
+        for delivery, out in zip(self.deliveries, outs or repeat(None), strict=False):
+            results.append(delivery and (wrap.allocate(delivery.placement) if out is None else out))
+        self.run(*addresses, *[0 if result is None else result.address for result in results])
         del staged
-        for copy, block, destination in pending:
-            copy(block.address, destination)
         return results
 
     def endangered(self, inputs: Sequence[Any], outs: Sequence[Storage | None]) -> list[int]:
@@ -170,3 +156,15 @@ class Call:
             self._snapshots[position] = self.stager.copy(x.placement, copy.placement, cause)
         self._snapshots[position](x.address, copy.address)
         return copy
+
+
+def _then_copied(run: Callable[..., None], slot: int, nbytes: int, copy: Copy) -> Callable[..., None]:
+    """The same function, but it computes one result in a block of its own, and then copies it to the given address."""
+
+    def staged(*addresses: int) -> None:
+        block, changed = Block(nbytes), list(addresses)
+        changed[slot] = block.address
+        run(*changed)
+        copy(block.address, addresses[slot])
+
+    return staged

@@ -44,7 +44,7 @@ BAND_BYTES = 4096  # of one value for each channel of a band; a few such tables 
 _SUMMED = 64  # vectors that are summed before a move to float64
 _SUMMED_APART = 16  # if they lie far apart, since the prefetcher follows only so many streams
 _LEAD = 48  # vectors; so far ahead, an input too large for the caches is prefetched
-_STINT = 8  # pixels to write before the run's next vector of channels; each is a stream of its own
+_STINT = 4  # pixels to write before the run's next vector of channels; more could overfill a set of the cache
 LEDGER_ROWS = 5  # a part's sums of up to four terms, and then the origins
 
 
@@ -244,7 +244,7 @@ def _apply(
 def _apply_column(activation: str | None, g: Any, p: Operands, column: Column, tables: Factors, mode: Tile) -> None:
     reads_x = p.dy is None or p.mean is None
     centre, gain, offset, dy_gain, dy_centre = map(column.spread, tables)
-    lead = where(g.sweep.run > p.x.line, _STINT, _LEAD * g.sweep.fold)
+    lead = where(g.sweep.run > p.x.line, 2 * _STINT, _LEAD * g.sweep.fold)
     for pixel, count in column.unmasked_vectors():
         if reads_x:
             with when(mode == STREAM):
