@@ -2,6 +2,7 @@
 
 import ctypes
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 POOL_LIMIT = 512 * 2**20  # bytes kept for reuse
+POOLED_BYTES = 4096  # for less, the system's allocator is quicker than the pool
 
 _DATA_FIELD = object.__basicsize__  # where NumPy's C ABI puts an array's data pointer
 _pointer_at = ctypes.c_size_t.from_address
@@ -74,3 +76,11 @@ class Block:
             pool.idle_bytes += capacity
             if pool.idle_bytes > limit:
                 pool.trim()
+
+
+def allocator(nbytes: int) -> Callable[[], tuple[int, object]]:
+    """A function that gives this much aligned memory: its address, and the object that keeps it valid."""
+    if nbytes >= POOLED_BYTES:
+        return lambda: ((block := Block(nbytes)).address, block)
+    kind = ctypes.c_char * (nbytes + ALIGNMENT)
+    return lambda: (ctypes.addressof(raw := kind()) + ALIGNMENT - 1 & -ALIGNMENT, raw)

@@ -36,6 +36,7 @@ def install(chosen):
     """From now on, guard the tests' operands, and every block in place of the pool's: results, copies and scratch."""
     global side
     side = chosen
+    memory.POOLED_BYTES = 0
     import_module("layoutkit.kernels.launch").STACK_SCRATCH_BYTES = 0  # so that all scratch is a block
 
     def allocate(block, nbytes):

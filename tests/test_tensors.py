@@ -162,9 +162,10 @@ def test_views_of_a_constant_keep_their_packed_forms_apart(backend):
         assert_close(lk.conv(x, w[key], padding=1, backend=backend), reference.conv(VALUES, values[key], padding=1))
 
 
-def test_whatever_looks_at_memory_keeps_it_out_of_the_pool():
+@pytest.mark.parametrize("copies", [1, 10], ids=["small", "pooled"])
+def test_whatever_looks_at_memory_keeps_it_out_of_the_pool(copies):
     def result():
-        return lk.reorder(VALUES)
+        return lk.reorder(np.tile(VALUES, (1, copies, 1, 1)))
 
     kept = result().numpy(), result().buffer, result()[1], np.from_dlpack(result())
     gc.collect()

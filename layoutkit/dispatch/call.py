@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from layoutkit import views
 from layoutkit.dispatch.backends import Choice, announced, choose, step_of
 from layoutkit.dispatch.staging import Copy, Stager, serves
-from layoutkit.memory import Block
+from layoutkit.memory import Block, allocator
 from layoutkit.placement import Placement
 from layoutkit.plan import Plan, Request, Target
 from layoutkit.problems import Problem
@@ -66,6 +66,7 @@ class Call:
         # Most calls have one result. `short` serves those.
         only = self.deliveries[0] if problem.single else None
         self.short_result = None if only is None else only.placement
+        self._allocate = allocator(0 if only is None else only.placement.span[1])
 
     def _hazards_of(self, index: int, delivery: Delivery | None) -> list[Hazard]:
         """Staged operands are never at risk."""
@@ -87,8 +88,8 @@ class Call:
         The inputs may still be NumPy's arrays, which keep no forms.
         """
         if out is None:
-            block = Block(placement.span[1])
-            out = wrap(placement, block.address, block)
+            address, owner = self._allocate()
+            out = wrap(placement, address, owner)
         elif not out.writable:
             return None
         else:
@@ -160,11 +161,12 @@ class Call:
 
 def _then_copied(run: Callable[..., None], slot: int, nbytes: int, copy: Copy) -> Callable[..., None]:
     """The same function, but it computes one result in a block of its own, and then copies it to the given address."""
+    allocate = allocator(nbytes)
 
     def staged(*addresses: int) -> None:
-        block, changed = Block(nbytes), list(addresses)
-        changed[slot] = block.address
+        changed = list(addresses)
+        changed[slot], _owner = allocate()
         run(*changed)
-        copy(block.address, addresses[slot])
+        copy(changed[slot], addresses[slot])
 
     return staged

@@ -56,6 +56,8 @@ def declared_type(kind: Any, data: types.Type) -> RecordType:
 
 
 def _field(value: Any) -> tuple[types.Type, int | float]:
+    if type(value) is int:  # the commonest
+        return types.int64, value
     if isinstance(value, Packed):
         return value.kind, value.address
     if isinstance(value, np.ndarray):

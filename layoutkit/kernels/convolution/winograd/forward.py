@@ -137,10 +137,11 @@ def plan_winograd(task: Correlation, method: Method, cycles: float) -> Plan:
         ahead_step=min(ceil_div(panels.width, block), host.LINE_BYTES // itemsize) * method.prefetches,
         epilogue=epilogue_of(y, task.writes, conv.activation, task.adds(y)),
     )
-    multiply = compiled(method.routine, Packed(geometry).kind, declared_type(Job, pointer_type(conv.dtype)))
+    packed = Packed(geometry)
+    multiply = compiled(method.routine, packed.kind, declared_type(Job, pointer_type(conv.dtype)))
     run = launcher(
         _kernel(m),
-        geometry._replace(multiply=multiply),
+        Winograd(*packed.kept)._replace(multiply=multiply),  # the inner records need not be packed again
         [conv.dtype] * 5,
         jobs=blocks * panels.number,
         cycles=cycles,
