@@ -141,7 +141,7 @@ def plan_winograd(task: Correlation, method: Method, cycles: float) -> Plan:
     multiply = compiled(method.routine, packed.kind, declared_type(Job, pointer_type(conv.dtype)))
     run = launcher(
         _kernel(m),
-        Winograd(*packed.kept)._replace(multiply=multiply),  # the inner records need not be packed again
+        Winograd._make(packed.kept)._replace(multiply=multiply),  # the inner records are already packed
         [conv.dtype] * 5,
         jobs=blocks * panels.number,
         cycles=cycles,
