@@ -1,5 +1,6 @@
 """The paths of the convolution kernels that small random cases do not reach."""
 
+from itertools import product
 from unittest.mock import Mock
 
 import numpy as np
@@ -147,6 +148,22 @@ def test_linear_layers_of_few_rows(batch, outputs):
 @pytest.mark.parametrize("options", [{}, {"padding": ((1, 0), (0, 0)), "stride": 2}], ids=str)
 def test_an_image_of_one_pixel(tag, options):
     assert_exact((1, 261, 1, 1), (290, 261, 1, 1), tag, **options)
+
+
+@pytest.mark.parametrize("operation", ["conv_backward", "deconv_backward"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("dy_channels", "x_channels", "groups"), [(12, 24, 12), (24, 12, 12), (24, 24, 1), (36, 9, 3)])
+@pytest.mark.parametrize("req", list(product(["write", "null"], repeat=3))[:-1], ids="-".join)
+def test_every_gradient_reads_the_same_form_of_a_large_planar_dy(
+    operation, dtype, dy_channels, x_channels, groups, req
+):
+    outputs, inputs = (dy_channels, x_channels) if operation == "conv_backward" else (x_channels, dy_channels)
+    shapes = (2, dy_channels, 40, 41), (2, x_channels, 40, 41), (outputs, inputs // groups, 1, 1)
+    operands = [integers(shape, seed).astype(dtype) for seed, shape in enumerate(shapes)]
+    gradients = getattr(lk, operation)(*operands, groups=groups, req=req, backend="numba")
+    for actual, expected in zip(gradients, getattr(reference, operation)(*operands, groups=groups), strict=True):
+        if actual is not None:
+            np.testing.assert_array_equal(actual, expected)
 
 
 def test_one_long_axis_is_cut_into_boxes():

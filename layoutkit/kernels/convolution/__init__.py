@@ -117,7 +117,10 @@ def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
     """The gradients of a convolution or, with the roles of x and dy exchanged, of a deconvolution."""
     (dy, x, w), threads = map(request.input, range(3)), request.threads
     dx, dw, dbias = request.targets
-    if dbias:  # one form of dy must serve every part
+    # One form of dy must serve every part. Each of these keeps what the ones before it asked for.
+    if dw or dbias:
+        dy = as_elements(dy)
+    if dbias:
         dy = as_vectors(dy, dy.shape[1])
     if dw:
         dy = _in_registers(dy, conv)
@@ -135,10 +138,12 @@ def _backward(request: Request[Any], conv: Conv, transposed: bool) -> Plan:
             bias.run(dy, dbias)
 
     parts = data, weights, bias
+    forms = [part.inputs[slot] for part, slot in zip(parts, (0, int(transposed), 0), strict=True) if part]
+    assert all(form is forms[0] for form in forms)
     plan = Plan(
         run,
         (
-            data.inputs[0] if data else dy,
+            forms[0],
             weights.inputs[0 if transposed else 1] if weights else None,
             data.inputs[1] if data else None,
         ),
