@@ -124,7 +124,7 @@ def plan_winograd_gradient(task: Gradient) -> Plan:
     slabs = min(task.slabs(weights), tiles)
     row_jobs = ceil_div(reads, _ROWS)
     rows = ceil_div(reads, row_jobs * lanes) * lanes
-    block = ceil_div(tiles // slabs, ceil_div(tiles, slabs * _BLOCK))
+    block = ceil_div(tiles, slabs * ceil_div(tiles, slabs * _BLOCK))
     tile_step = spaced(rows, itemsize)
     steps = [spaced(size, itemsize) for size in (block * tile_step, block * panels.width, rows * panels.width)]
     routines = transformer(M, True, x, task.x), transformer(M, False, dy, task.dy)
