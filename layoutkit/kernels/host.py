@@ -8,12 +8,13 @@ import numpy as np
 from numba import config
 from numba.core.codegen import get_host_cpu_features
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_OWN_FEATURES = get_host_cpu_features()
+_FEATURES = (_OWN_FEATURES if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 
 AVX512 = {"+avx512f", "+avx512bw", "+avx512vl"} <= set(_FEATURES)
 AVX512_BF16 = AVX512 and "+avx512bf16" in _FEATURES
 AVX = "+avx" in _FEATURES or "+avx2" in _FEATURES
-AMD = "+sse4a" in get_host_cpu_features()  # whatever Numba is told to compile for; no one else has this extension
+AMD = "+sse4a" in _OWN_FEATURES  # whatever Numba is told to compile for; no one else has this extension
 ARM = platform.machine().lower() in ("aarch64", "arm64")
 
 VECTOR_BYTES = 64 if AVX512 else 32 if AVX else 16

@@ -55,10 +55,14 @@ class _Frame(NamedTuple):
     work: int
     steals: int = False
     team: int = 1
-    member: int = 0  # `_member`, if the pool is OpenMP's
-    parallel: int = 0  # this and the next two are the pool's functions
-    get_number: int = 0  # of this thread for OpenMP; of threads for Numba
-    size_team: int = 0  # gets it for OpenMP; sets it for Numba
+    # The pool's functions: OpenMP's and `_member`, or else Numba's.
+    openmp_parallel: int = 0
+    thread_number: int = 0
+    team_size: int = 0
+    member: int = 0
+    parallel_for: int = 0
+    get_numba_threads: int = 0
+    set_numba_threads: int = 0
 
 
 _FRAME = RecordType("Frame", dict.fromkeys((*_Frame._fields, "scratch"), types.int64))
@@ -99,7 +103,7 @@ def launcher(
         # The team keeps its size whatever the work, because OpenMP ends the threads that a smaller team leaves out.
         start, pool = _thread_pool()
         steals = steals and parts <= _MOST_THIEVES and parts < jobs < cycles / _LEAST_STOLEN
-        frame = _Frame(*frame[:6], steals, min(threads, numba.config.NUMBA_NUM_THREADS), *pool)
+        frame = frame._replace(steals=steals, team=min(threads, numba.config.NUMBA_NUM_THREADS), **pool)
     operands = len(dtypes) if operands is None else operands
     head = struct.pack(f"{len(frame)}q", *frame)
     tail = f"{operands}q{8 * max(MAX_POINTERS - operands, 0)}x"
@@ -153,7 +157,7 @@ def _work(first_part: Pointer, count: Pointer, steps: Pointer, frame: Any) -> No
 def _member(launch: Any) -> None:
     """What each thread of an OpenMP team runs. A team may be smaller than was asked for."""
     frame = launch.frame
-    for part in range(call(frame.get_number), frame.parts, call(frame.size_team)):
+    for part in range(call(frame.thread_number), frame.parts, call(frame.team_size)):
         call(frame.work, words((part,)), words((1,)), launch.steps, frame)
 
 
@@ -165,11 +169,11 @@ def _start(frame: Any) -> None:
     if frame.parts == 1:
         call(frame.work, loop, loop + 1, steps, frame)
     elif frame.member:
-        call(frame.parallel, frame.member, words((frame, steps)), frame.team, 0)
+        call(frame.openmp_parallel, frame.member, words((frame, steps)), frame.team, 0)
     else:
-        before = call(frame.get_number)  # a launch overwrites the caller's `numba.get_num_threads()`
-        call(frame.parallel, frame.work, loop, loop + 1, steps, address(frame), 0, 1, frame.team)
-        call(frame.size_team, before)
+        before = call(frame.get_numba_threads)  # a launch overwrites the caller's `numba.get_num_threads()`
+        call(frame.parallel_for, frame.work, loop, loop + 1, steps, address(frame), 0, 1, frame.team)
+        call(frame.set_numba_threads, before)
 
 
 @cache
@@ -182,21 +186,31 @@ _starting = threading.Lock()
 
 
 @cache
-def _thread_pool() -> tuple[Callable[[bytes], None], list[int]]:
-    """How to start a parallel launch, and the last four fields of its frame."""
+def _thread_pool() -> tuple[Callable[[bytes], None], dict[str, int]]:
+    """How to start a parallel launch, and the fields of its frame that lead to the pool."""
     openmp = _start_numba_threads()
     start = unguarded = _entry_points()[0]
     if numba.threading_layer() == "omp" and hasattr(openmp, "GOMP_parallel"):
         # Numba's own loop over the same team has a second barrier, which nearly doubles the cost of a launch.
-        functions = (getattr(openmp, name) for name in ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads"))
-        return start, [compiled(_member, _LAUNCH), *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)]
+        names = {
+            "openmp_parallel": "GOMP_parallel",
+            "thread_number": "omp_get_thread_num",
+            "team_size": "omp_get_num_threads",
+        }
+        pool = {field: ctypes.cast(getattr(openmp, name), ctypes.c_void_p).value or 0 for field, name in names.items()}
+        return start, pool | {"member": compiled(_member, _LAUNCH)}
     if numba.threading_layer() == "workqueue":  # it aborts the process if two threads launch at once
 
         def start(frame: bytes) -> None:
             with _starting:
                 unguarded(frame)
 
-    return start, [0, *map(address_of_symbol, ("numba_parallel_for", "get_num_threads", "set_num_threads"))]
+    names = {
+        "parallel_for": "numba_parallel_for",
+        "get_numba_threads": "get_num_threads",
+        "set_numba_threads": "set_num_threads",
+    }
+    return start, {field: address_of_symbol(name) for field, name in names.items()}
 
 
 def _start_numba_threads() -> ctypes.CDLL | None:

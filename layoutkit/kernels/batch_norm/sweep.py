@@ -126,10 +126,8 @@ def columns_of(
         for run in loop(0, runs):
             width = at_most(channels - run * sweep.run, sweep.run)
             for pixel in loop(first_pixel, last_pixel, stint):
-                pixels = (
-                    pixel,
-                    pixel + 1 if isinstance(stint, int) and stint == 1 else at_most(pixel + stint, last_pixel),
-                )
+                is_single = isinstance(stint, int) and stint == 1  # so that LLVM sees it, and drops the column's loop
+                pixels = pixel, pixel + 1 if is_single else at_most(pixel + stint, last_pixel)
                 for within in loop(0, width, lanes):
                     place = within, run * sweep.run + within, at_most(width - within, lanes)
                     yield Column(sweep, lanes, image, first_run + run, *place, *pixels)

@@ -97,7 +97,7 @@ def _weights_gradient(task: Gradient, weights: Placement, direct: bool, shares_x
     if size or by_winograd:
         x = as_vectors(task.x, conv.in_channels)
     else:
-        x = as_elements(task.x) if shares_x else as_left_operand(task.x, conv)
+        x = task.x if shares_x else as_left_operand(task.x, conv)
     task = replace(task, x=x, dy=_in_registers(task.dy, conv))
     if by_winograd:
         return plan_winograd_gradient(task)

@@ -18,11 +18,11 @@ AXES = 4  # the batch is an axis like depth, height and width, with a kernel of 
 
 
 class Axis(NamedTuple):
-    """A window, and the strides along it in the convolution's input, its result and its taps."""
+    """A window, and the strides along it in a pass's source, its result and its taps."""
 
     window: Window
-    x_stride: int
-    y_stride: int
+    source_stride: int
+    result_stride: int
     tap_stride: int
 
 
@@ -40,22 +40,24 @@ class Segment(NamedTuple):
     tap_step: int
 
 
-def axes_of(conv: Conv, x: Placement, y: Placement) -> list[Axis]:
+def axes_of(conv: Conv, source: Placement, result: Placement) -> list[Axis]:
     """Four axes, outermost first. Neighbours that are in effect one long axis are fused, for longer loops."""
-    x_strides, y_strides = pixel_strides(x), pixel_strides(y)
-    assert x_strides and y_strides
+    source_strides, result_strides = pixel_strides(source), pixel_strides(result)
+    assert source_strides and result_strides
     windows = (Window(conv.batch, conv.batch, 1), *three_axes(conv.windows))
     axes: list[Axis] = []
     taps = 1
-    for window, x_stride, y_stride in reversed(list(zip(windows, x_strides, y_strides, strict=True))):
+    for window, source_stride, result_stride in reversed(
+        list(zip(windows, source_strides, result_strides, strict=True))
+    ):
         if window == Window(1, 1, 1):
             continue
         if axes and _is_pointwise(window) and _is_pointwise(axes[0].window):
             inner, size = axes[0], axes[0].window.size
-            if (x_stride, y_stride) == (inner.x_stride * size, inner.y_stride * size):
+            if (source_stride, result_stride) == (inner.source_stride * size, inner.result_stride * size):
                 axes[0] = inner._replace(window=Window(size * window.size, size * window.size, 1))
                 continue
-        axes.insert(0, Axis(window, x_stride, y_stride, taps))
+        axes.insert(0, Axis(window, source_stride, result_stride, taps))
         taps *= window.kernel
     return [Axis(Window(1, 1, 1), 0, 0, 0)] * (AXES - len(axes)) + axes
 

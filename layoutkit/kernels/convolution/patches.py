@@ -165,7 +165,7 @@ def plan_walk(
     conv: Conv, transposed: bool, source: Placement, y: Placement, work: Work, threads: int
 ) -> Callable[..., None]:
     """A function of the addresses of the source, the weights, the bias, the residual and y."""
-    axes = axes_of(conv, y, source) if transposed else axes_of(conv, source, y)
+    axes = axes_of(conv, source, y)
     sizes = [axis.window.size if transposed else axis.window.out for axis in axes]
     # Where the routine sums over pixels, the boxes set the order of the sums, so they must not depend on the threads.
     sharing = (1, work.slabs) if work.slabs else (work.slices if work.even else 1, parts_for(work.cycles, threads))
@@ -181,8 +181,8 @@ def plan_walk(
     segments: list[Segment] = []
     for axis, size, count in reversed(list(zip(axes, sizes, boxes, strict=True))):
         own = segments_of(axis.window, transposed)
-        strides = (axis.y_stride, axis.x_stride) if transposed else (axis.x_stride, axis.y_stride)
-        walked.append(WalkedAxis(size, count, len(segments), len(own), *strides, axis.tap_stride * work.tap_stride))
+        strides = axis.source_stride, axis.result_stride, axis.tap_stride * work.tap_stride
+        walked.append(WalkedAxis(size, count, len(segments), len(own), *strides))
         segments += own
 
     box_pixels = prod(ceil_div(size, count) for size, count in zip(sizes, boxes, strict=True))

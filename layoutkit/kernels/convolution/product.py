@@ -40,6 +40,7 @@ from layoutkit.kernels.simd import (
     unrolled,
     when,
     where,
+    words,
 )
 from layoutkit.kernels.simd.loops import Variable, loop
 
@@ -65,7 +66,6 @@ class Panels(NamedTuple):
     fold: int
     product: int  # the address of `_product`
     one_run: Table  # for a product that needs no runs
-    places: Table  # of a tile's rows, if they follow each other
 
 
 def panel_width(channels: int, dtype: np.dtype[Any]) -> int:
@@ -80,8 +80,7 @@ def panels_of(channels: int, dtype: np.dtype[Any], fold: int = 1) -> Panels:
         width = VECTORS // fold * host.lanes_of(dtype)
     left, right = (data, WORDS, WORDS, int64), (data, WORDS, int64)
     address = compiled(_product(fold), data, WORDS, *[int64] * 4, *left, *right, data, int64)
-    one_run, places = np.zeros(2, np.int64), np.arange(ROWS) * width
-    return Panels(channels, ceil_div(channels, width), width, fold, address, one_run, places)
+    return Panels(channels, ceil_div(channels, width), width, fold, address, np.zeros(2, np.int64))
 
 
 def share_evenly(panels: Panels, groups: int, slices: int, parts: int) -> bool:
@@ -157,7 +156,7 @@ def multiply_into(
     panels: Any, sums: Sums, add: Any, height: Any, channels: Any, left: Left, right: Right, ahead: Ahead | None = None
 ) -> None:
     """Write or add a tile of any size to `sums`."""
-    out = sums if isinstance(sums, tuple) else (sums, panels.places)
+    out = sums if isinstance(sums, tuple) else (sums, words(tuple(row * panels.width for row in range(ROWS))))
     call(panels.product, *out, panels.width, add, height, channels, *left, *right, *(ahead or (right[0], 0)))
 
 

@@ -121,8 +121,8 @@ def _slide(kernel: int, stride: int, g: Any, place: tuple[Tile, ...], x: Pointer
 
     def result_rows(top: Tile) -> list[Tile]:
         """Rows past the result repeat its last, and come first, so that the right values are written over them."""
-        rows = [at_most(top + row, result.height - 1) if row else top for row in reversed(range(height))]
-        return [image * result.image_stride + row * result.row_stride for row in rows]
+        rows, _ = clamped(top, height, result.height, result.row_stride)
+        return [image * result.image_stride + row for row in reversed(rows)]
 
     def in_general(top: Tile) -> None:
         rows, inside = clamped(top * stride - source.top, reach, source.height, source.row_stride)

@@ -13,16 +13,16 @@ from layoutkit.kernels import host
 from layoutkit.kernels.convolution.axes import Axis, axes_of, segments_of
 from layoutkit.kernels.convolution.correlation import Correlation
 from layoutkit.kernels.convolution.epilogue import Epilogue, finish_rows
-from layoutkit.kernels.convolution.product import ROWS, Panels, multiply_rows, panel_channels, share_evenly
+from layoutkit.kernels.convolution.product import ROWS, TALL, Panels, multiply_rows, panel_channels, share_evenly
 from layoutkit.kernels.launch import Share, launcher, parts_for
 from layoutkit.kernels.operands import ceil_div
 from layoutkit.kernels.records import Table
 from layoutkit.kernels.simd import Pointer, Tile, at_least, at_most, splat, store, unrolled
 from layoutkit.placement import Placement
+from layoutkit.problems import Window
 
 _MOST_PIXELS = 512  # so that the sums stay in cache, and the lists are quick to make
 _MOST_PAIRS = 16 * 1024  # of a pixel and a tap
-_SHORTEST = 4  # a tile of fewer rows takes as long as this many, since it waits for its weights
 _ADDING = 2  # steps; what it costs to add a tile to its sums
 
 
@@ -83,7 +83,7 @@ def goes_by_taps(task: Correlation) -> bool:
     for window in conv.windows:
         segments = segments_of(window, task.transposed)
         patches = [(pixels * s.length, taps * s.taps) for pixels, taps in patches for s in segments]
-    idle_rows = sum(taps * max(_SHORTEST - pixels % ROWS, 0) for pixels, taps in patches if pixels % ROWS)
+    idle_rows = sum(taps * max(TALL - pixels % ROWS, 0) for pixels, taps in patches if pixels % ROWS)
     return sum(pixels * taps for pixels, taps in patches) * _ADDING < idle_rows * task.reads
 
 
@@ -91,8 +91,7 @@ def launch_by_taps(
     task: Correlation, source: Placement, y: Placement, steps: Table, panels: Panels, epilogue: Epilogue
 ) -> Callable[..., None]:
     conv, itemsize, cycles = task.conv, task.conv.dtype.itemsize, task.direct_cycles
-    axes = axes_of(conv, y, source) if task.transposed else axes_of(conv, source, y)
-    results, sources, reached = _reach(axes, task.transposed)
+    results, sources, reached = _reach(axes_of(conv, source, y), task.transposed)
     panel_count, parts, pixels = conv.groups * panels.number, parts_for(cycles, task.threads), len(results)
     pieces = 1 if share_evenly(panels, conv.groups, panel_count, parts) else min(parts, pixels)
     pairs = np.flatnonzero(reached)
@@ -130,15 +129,18 @@ def launch_by_taps(
 def _reach(axes: list[Axis], transposed: bool) -> tuple[Table, Table, Table]:
     """The offset of each pixel of the result. For each tap and pixel, the offset that it reads, and whether it may."""
     results, sources, reached = np.zeros(1, np.int64), np.zeros((1, 1), np.int64), np.ones((1, 1), bool)
-    for (size, out, kernel, stride, dilation, before, _), x_stride, y_stride, _ in axes:
-        shifts, positions = np.arange(kernel)[:, None] * dilation - before, np.arange(size if transposed else out)
-        if transposed:
-            read, misses = np.divmod(positions - shifts, stride)
-            inside, read, written = (read >= 0) & (read < out) & (misses == 0), read * y_stride, positions * x_stride
-        else:
-            read = positions * stride + shifts
-            inside, read, written = (read >= 0) & (read < size), read * x_stride, positions * y_stride
-        results = np.add.outer(results, written).ravel()
-        sources = (sources[:, None, :, None] + read[:, None, :]).reshape(-1, len(results))
-        reached = (reached[:, None, :, None] & inside[:, None, :]).reshape(-1, len(results))
+    for window, source_stride, result_stride, _ in axes:
+        read = _positions_read(window, transposed)
+        results = np.add.outer(results, np.arange(read.shape[1]) * result_stride).ravel()
+        sources = (sources[:, None, :, None] + read[:, None, :] * source_stride).reshape(-1, len(results))
+        reached = (reached[:, None, :, None] & (read[:, None, :] >= 0)).reshape(-1, len(results))
     return results, sources, reached
+
+
+def _positions_read(window: Window, transposed: bool) -> Table:
+    """Along one axis, by tap and by position in the result; -1 where a position does not have a tap."""
+    read = np.full((window.kernel, window.size if transposed else window.out), -1)
+    for s in segments_of(window, transposed):
+        t, j = np.arange(s.taps)[:, None], np.arange(s.length)
+        read[s.tap + t * s.tap_step, s.first + j * s.step] = s.source + j * s.source_step + t * s.source_tap_step
+    return read

@@ -71,11 +71,15 @@ def _launcher(
     cycles = images * vectors * (prod(y.shape[2:]) * (problem.taps + 4) + 2 * prod(x.shape[2:])) * (2 if dx else 1)
 
     # Channels that lie side by side stay in one band, unless the threads need more jobs.
-    tiles, parts = ceil_div(vectors, ROWS), parts_for(cycles, request.threads)
-    band = ROWS * (1 if channel_run(x) else ceil_div(tiles, parts if images * rows < 4 * parts else 1))
-    if slides := dx is None and sliding.slides(problem):
+    parts = parts_for(cycles, request.threads)
+    if dx is None and sliding.slides(problem):
+        kernel = sliding.kernel(height.kernel, height.stride, lanes)
         rows = ceil_div(height.out, sliding.ROWS[height.stride])
         band = 1 if channel_run(x) or images * rows < parts else vectors
+    else:
+        kernel = (forward if dx is None else backward).kernel(isinstance(problem, MaxPool), lanes)
+        tiles = ceil_div(vectors, ROWS)
+        band = ROWS * (1 if channel_run(x) else ceil_div(tiles, parts if images * rows < 4 * parts else 1))
     bands = ceil_div(vectors, band)
 
     def strides(operand: Placement) -> Strides:
@@ -89,9 +93,5 @@ def _launcher(
         prefetches=lies_far([x, y], request.threads),
         writing=writing(request, dx or y, aligned=dx is None and holds_whole_vectors(y, lanes)),
     )
-    if slides:
-        kernel = sliding.kernel(height.kernel, height.stride, lanes)
-    else:
-        kernel = (forward if dx is None else backward).kernel(isinstance(problem, MaxPool), lanes)
     dtypes = [problem.dtype] * (2 if dx is None else 3)
     return launcher(kernel, geometry, dtypes, jobs=images * bands * rows, cycles=cycles, threads=request.threads)
